@@ -34,6 +34,8 @@ pub enum Error {
     OutOfMemory(usize),
     #[error("the call was cancelled")]
     Cancelled,
+    #[error("cannot save or load the program: {0}")]
+    Stored(#[from] postcard::Error),
     #[error(transparent)]
     IllTyped(#[from] xlarun_hlo::TypeError),
     #[error(transparent)]
@@ -94,5 +96,16 @@ impl Cpu {
         dump: &mut dyn FnMut(&str, &dyn Display),
     ) -> Result<Program, Error> {
         Program::compile(computation, interface, &self.machine, self.pool.clone(), dump)
+    }
+
+    /// All that a saved program depends on, but for the build of this crate.
+    pub fn identity(&self) -> String {
+        format!("{:?}", self.machine)
+    }
+
+    /// # Safety
+    /// The program may run only if [`Program::save`] gave the bytes, in this build and under this identity.
+    pub unsafe fn load(&self, bytes: &[u8]) -> Result<Program, Error> {
+        Program::load(bytes, self.pool.clone())
     }
 }

@@ -5,24 +5,50 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use xlarun_hlo::Computation;
 
 use crate::codegen::Kernels;
 use crate::machine::Machine;
-use crate::plan::{Layout, Place, Plan, Workspace, plan};
+use crate::plan::{Place, Plan, Workspace, plan};
 use crate::routines::Threads;
-use crate::runtime::{Action, FloatMode, Linker, Pages, Pool, Run};
+use crate::runtime::{Action, FloatMode, Linker, Pages, Pool, Run, routine_bytes};
 use crate::{Error, Host, Interface, codegen, rewrite};
 
 pub struct Program {
     pool: Arc<Pool>,
-    code: Kernels,
-    prepare: Vec<Action>,
-    run: Vec<Action>,
-    layout: Layout,
-    constants: Pages,
+    linked: Linked,
     /// The workspace of the last run. Concurrent runs map their own.
     spare: Mutex<Option<Pages>>,
+}
+
+/// All of a program that outlasts its process.
+#[derive(Serialize, Deserialize)]
+struct Linked {
+    code: Kernels,
+    prepare: Phase,
+    run: Phase,
+    /// By buffer.
+    places: Vec<Place>,
+    constants: Pages,
+    prepared_bytes: usize,
+}
+
+/// Actions, and their workspace: an arena, each thread's scratch memory, then the routines' working memory.
+#[derive(Serialize, Deserialize)]
+struct Phase {
+    actions: Vec<Action>,
+    needs: Workspace,
+    routines_at: usize,
+    bytes: usize,
+}
+
+impl Phase {
+    fn new(actions: Vec<Action>, needs: Workspace, threads: usize) -> Self {
+        let routines_at = needs.scratch.saturating_mul(threads).saturating_add(needs.arena);
+        let bytes = routines_at.saturating_add(routine_bytes(&actions, threads));
+        Self { actions, needs, routines_at, bytes }
+    }
 }
 
 /// All that a program derives from its constants and frozen parameters.
@@ -72,21 +98,29 @@ impl Program {
                     .copy_from_nonoverlapping(literal.bytes.as_ptr(), literal.bytes.len())
             };
         }
-        Ok(Self { pool, code, prepare, run, layout, constants, spare: Mutex::new(None) })
+        let linked = Linked {
+            code,
+            prepare: Phase::new(prepare, layout.to_prepare, pool.count()),
+            run: Phase::new(run, layout.to_run, pool.count()),
+            places: layout.places.values().copied().collect(),
+            constants,
+            prepared_bytes: layout.prepared_bytes,
+        };
+        Ok(Self { pool, linked, spare: Mutex::new(None) })
+    }
+
+    /// Bytes for [`Cpu::load`](crate::Cpu::load). A program for the portable instruction set has none.
+    pub fn save(&self) -> Result<Vec<u8>, Error> {
+        Ok(postcard::to_stdvec(&self.linked)?)
+    }
+
+    pub(crate) fn load(bytes: &[u8], pool: Arc<Pool>) -> Result<Self, Error> {
+        Ok(Self { pool, linked: postcard::from_bytes(bytes)?, spare: Mutex::new(None) })
     }
 
     pub fn memory(&self) -> Memory {
-        let Layout { constant_bytes, prepared_bytes, to_run, .. } = self.layout;
-        Memory {
-            code: self.code.bytes(),
-            constants: constant_bytes,
-            arena: self.bytes(to_run),
-            prepared: prepared_bytes,
-        }
-    }
-
-    fn bytes(&self, workspace: Workspace) -> usize {
-        workspace.scratch.saturating_mul(self.pool.count()).saturating_add(workspace.arena)
+        let Linked { code, run, constants, prepared_bytes, .. } = &self.linked;
+        Memory { code: code.bytes(), constants: constants.len(), arena: run.bytes, prepared: *prepared_bytes }
     }
 
     /// Does the work that depends only on constants and frozen parameters. The outcome serves any number
@@ -95,11 +129,10 @@ impl Program {
     /// # Safety
     /// `arguments` holds an address for each parameter. Those of frozen ones must be readable tensors.
     pub unsafe fn prepare(&self, arguments: &[*const u8]) -> Result<Prepared, Error> {
-        let prepared = Prepared(Pages::new(self.layout.prepared_bytes)?);
-        let (needs, memory) = (self.layout.to_prepare, Pages::new(self.bytes(self.layout.to_prepare))?);
+        let (phase, prepared) = (&self.linked.prepare, Prepared(Pages::new(self.linked.prepared_bytes)?));
+        let memory = Pages::new(phase.bytes)?;
         // SAFETY: these actions read only frozen parameters, and write no result.
-        unsafe { self.perform(&self.prepare, (needs, &memory), &prepared, arguments, &[], &()) }
-            .map(|()| prepared)
+        unsafe { self.perform(phase, &memory, &prepared, arguments, &[], &()) }.map(|()| prepared)
     }
 
     /// Runs the program. Any number of threads may do so at once.
@@ -116,11 +149,9 @@ impl Program {
         host: &dyn Host,
     ) -> Result<(), Error> {
         let spare = self.spare.lock().take();
-        let memory = spare.map_or_else(|| Pages::new(self.bytes(self.layout.to_run)), Ok)?;
+        let memory = spare.map_or_else(|| Pages::new(self.linked.run.bytes), Ok)?;
         // SAFETY: the caller vouches for the tensors.
-        let outcome = unsafe {
-            self.perform(&self.run, (self.layout.to_run, &memory), prepared, arguments, results, host)
-        };
+        let outcome = unsafe { self.perform(&self.linked.run, &memory, prepared, arguments, results, host) };
         *self.spare.lock() = Some(memory);
         outcome
     }
@@ -129,15 +160,16 @@ impl Program {
     /// Every argument and result that `actions` touch must be valid.
     unsafe fn perform(
         &self,
-        actions: &[Action],
-        (needs, memory): (Workspace, &Pages),
+        Phase { actions, needs, routines_at, .. }: &Phase,
+        memory: &Pages,
         prepared: &Prepared,
         arguments: &[*const u8],
         results: &[*mut u8],
         host: &dyn Host,
     ) -> Result<(), Error> {
-        let (constants, prepared, arena) = (self.constants.start(), prepared.0.start(), memory.start());
-        let addresses = self.layout.places.values().map(|place| match *place {
+        let (constants, prepared, arena) =
+            (self.linked.constants.start(), prepared.0.start(), memory.start());
+        let addresses = self.linked.places.iter().map(|place| match *place {
             Place::Argument(index) => arguments[index].cast_mut(),
             Place::Result(index) => results.get(index).copied().unwrap_or_default(),
             Place::Constant(offset) => constants.wrapping_add(offset),
@@ -145,12 +177,16 @@ impl Program {
             Place::Arena(offset) => arena.wrapping_add(offset),
             Place::Nowhere | Place::Scratch { .. } => std::ptr::null_mut(),
         });
-        let (addresses, scratch) = (&mut addresses.collect_vec(), arena.wrapping_add(needs.arena));
+        let mut run = Run {
+            code: &self.linked.code,
+            pool: &self.pool,
+            addresses: &mut addresses.collect_vec(),
+            scratch: arena.wrapping_add(needs.arena),
+            scratch_bytes: needs.scratch,
+            routine_memory: arena.wrapping_add(*routines_at),
+        };
         let _mode = FloatMode::enter();
         // SAFETY: the code and the addresses come from the plan of these actions.
-        unsafe {
-            Run { code: &self.code, pool: &self.pool, addresses, scratch, scratch_bytes: needs.scratch }
-                .perform(actions, host)
-        }
+        unsafe { run.perform(actions, host) }
     }
 }

@@ -1,11 +1,12 @@
 //! Numbers nodes by the boundaries between compiled and uncompiled work that come before them.
 
+use serde::{Deserialize, Serialize};
 use xlarun_proto::tensorflow::DataType;
 
 use crate::{Function, Node, Source};
 
 /// What lowering found out about a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Placement {
     /// Nothing needs it.
     Dead,

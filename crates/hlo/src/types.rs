@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum DType {
     /// One byte, 0 or 1.
     Pred,
@@ -81,7 +82,7 @@ impl fmt::Display for DType {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TensorType {
     pub dtype: DType,
     pub dims: Vec<usize>,

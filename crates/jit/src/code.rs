@@ -4,7 +4,9 @@ use std::io;
 use std::ops::Range;
 
 use memmap2::{Mmap, MmapMut};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+use crate::image::Image;
 use crate::interpreter::Interpreter;
 use crate::x86::Assembler;
 use crate::{Isa, Kernel};
@@ -19,6 +21,8 @@ pub enum Error {
     Memory(#[from] io::Error),
     #[error("cannot encode an instruction: {0}")]
     Encoding(String),
+    #[error("the stored machine code is malformed")]
+    BadImage,
 }
 
 enum Entry {
@@ -28,10 +32,14 @@ enum Entry {
 }
 
 /// Callable kernels, in the order that they were linked.
+///
+/// Machine code can be serialised, for the same build on the same kind of CPU. Interpreted kernels cannot.
 pub struct Code {
     entries: Vec<Entry>,
     /// The constant pool, then the machine code. It is never writable and executable at once.
     mapping: Option<Mmap>,
+    /// Where the mapping holds an address in this process.
+    addresses: Vec<usize>,
 }
 
 impl Code {
@@ -46,25 +54,21 @@ impl Code {
                 _ => Entry::Native(assembler.add(kernel)?),
             });
         }
+        let addresses = std::mem::take(&mut assembler.addresses);
         let (pool, text) = assembler.finish();
-        if text.is_empty() {
-            return Ok(Self { entries, mapping: None });
-        }
         for entry in &mut entries {
             if let Entry::Native(range) = entry {
                 *range = range.start + pool.len()..range.end + pool.len();
             }
         }
-        let mut mapping = MmapMut::map_anon(pool.len() + text.len())?;
-        mapping[..pool.len()].copy_from_slice(&pool);
-        mapping[pool.len()..].copy_from_slice(&text);
-        Ok(Self { entries, mapping: Some(mapping.make_exec()?) })
+        let addresses = addresses.into_iter().map(|at| at + pool.len()).collect();
+        Ok(Self { entries, mapping: map(&pool, &text)?, addresses })
     }
 
     /// Runs the kernels in the interpreter, whatever instruction set they were built for.
     pub fn interpret(kernels: &[Kernel]) -> Self {
         let entries = kernels.iter().map(|kernel| Entry::Interpreted(Interpreter::new(kernel))).collect();
-        Self { entries, mapping: None }
+        Self { entries, mapping: None, addresses: Vec::new() }
     }
 
     /// Runs one kernel.
@@ -72,6 +76,7 @@ impl Code {
     /// # Safety
     /// `arguments` must hold every word that the kernel reads, the kernel's accesses must be valid, and what
     /// it loads as [`Memory::Constant`](crate::Memory::Constant) must not change during the call.
+    /// Code that was deserialised must come from this build and this kind of CPU.
     #[inline]
     pub unsafe fn call(&self, index: usize, arguments: *const usize) {
         match &self.entries[index] {
@@ -106,5 +111,40 @@ impl Code {
     #[inline]
     fn base(&self) -> *const u8 {
         self.mapping.as_ref().map_or(std::ptr::null(), |mapping| mapping.as_ptr())
+    }
+}
+
+/// Executable memory that holds both parts, end to end.
+fn map(first: &[u8], second: &[u8]) -> io::Result<Option<Mmap>> {
+    if second.is_empty() {
+        return Ok(None);
+    }
+    let mut mapping = MmapMut::map_anon(first.len() + second.len())?;
+    mapping[..first.len()].copy_from_slice(first);
+    mapping[first.len()..].copy_from_slice(second);
+    mapping.make_exec().map(Some)
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let kernels = self.entries.iter().map(|entry| match entry {
+            Entry::Native(range) => Ok(range.clone()),
+            Entry::Interpreted(_) => Err(ser::Error::custom("an interpreted kernel has no machine code")),
+        });
+        let image = Image {
+            bytes: self.mapping.as_deref().unwrap_or_default().into(),
+            kernels: kernels.collect::<Result<_, _>>()?,
+            addresses: self.addresses.clone(),
+        };
+        image.detach().map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Code {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Image { bytes, kernels, addresses } =
+            Image::deserialize(deserializer)?.attach().map_err(de::Error::custom)?;
+        let mapping = map(&[], &bytes).map_err(de::Error::custom)?;
+        Ok(Self { entries: kernels.into_iter().map(Entry::Native).collect(), mapping, addresses })
     }
 }

@@ -6,6 +6,7 @@
 mod builder;
 mod code;
 mod formula;
+mod image;
 mod interpreter;
 mod ir;
 mod isa;

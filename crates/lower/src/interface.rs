@@ -1,5 +1,6 @@
 //! What lowering is given, what it needs of TensorFlow, and what it returns.
 
+use serde::{Deserialize, Serialize};
 use xlarun_graph::Placement;
 use xlarun_hlo::{Computation, DType, Literal, TensorType};
 use xlarun_proto::Status;
@@ -43,7 +44,7 @@ pub struct Options {
 }
 
 /// What is known of an argument when its function is compiled.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Argument {
     Tensor(TensorType),
     Variable(TensorType),
@@ -84,7 +85,7 @@ pub struct Lowered {
     pub by_value: Vec<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Parameter {
     /// A tensor, a variable's value, or a list's elements stacked.
     Argument(usize),
@@ -92,7 +93,7 @@ pub enum Parameter {
     Stream(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Output {
     Result(usize),
     Argument(usize),
@@ -106,7 +107,7 @@ pub enum Output {
 }
 
 /// The Philox stream of one seeded random op. Its state is `u64[3]`: seed, offset and second seed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stream {
     /// The same for one node in every lowering of a function.
     pub id: u64,
@@ -115,7 +116,7 @@ pub struct Stream {
     pub advance: Advance,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Advance {
     /// Each call adds this to the offset.
     By(u64),

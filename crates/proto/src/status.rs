@@ -1,7 +1,9 @@
 //! Errors as TensorFlow and PJRT report them.
 
+use serde::{Deserialize, Serialize};
+
 /// A canonical status code. It decides which exception class Python raises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Code(pub u32);
 
 impl Code {
@@ -17,6 +19,7 @@ impl Code {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
+#[derive(Serialize, Deserialize)]
 pub struct Status {
     pub code: Code,
     pub message: String,

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use xlarun_jit::{Code, Error};
 
 use super::{KernelSpec, emit};
@@ -12,6 +13,7 @@ use crate::machine::Machine;
 const KERNELS_A_THREAD: usize = 4;
 
 /// Kernels are dealt out in turn to parts, which are compiled side by side.
+#[derive(Serialize, Deserialize)]
 pub struct Kernels {
     parts: Vec<Code>,
     /// The part of each kernel, and its place there.

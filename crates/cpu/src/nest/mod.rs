@@ -11,6 +11,7 @@ use std::hash::{Hash, Hasher};
 use cranelift_entity::{EntityRef, entity_impl};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xlarun_hlo::{BinaryOp, DType, Elementwise};
 
@@ -22,7 +23,7 @@ pub struct NodeId(u32);
 entity_impl!(NodeId, "n");
 
 /// A block of memory that holds one tensor at a time.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BufferId(u32);
 entity_impl!(BufferId, "b");
 

@@ -196,8 +196,7 @@ impl Lowering<'_> {
                 let writes = self.temporaries(scope, instruction, level);
                 let types = computation.types(&instruction.results().collect_vec());
                 if types.iter().any(|ty| ty.elements() > 0) {
-                    let routine =
-                        routines::build(op, &computation.types(operands), &types, self.machine.isa)?;
+                    let routine = routines::Built::op(op, computation.types(operands), self.machine.isa)?;
                     self.blocks[level].push(Step {
                         work: Work::Routine(routine),
                         reads,

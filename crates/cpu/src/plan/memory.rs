@@ -3,6 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 use xlarun_hlo::Literal;
 
 use super::arena::{Request, pack};
@@ -11,7 +12,7 @@ use super::{Control, Stage};
 use crate::machine::CACHE_LINE;
 use crate::nest::BufferId;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub enum Place {
     #[default]
     Nowhere,
@@ -29,7 +30,7 @@ pub enum Place {
 }
 
 /// The bytes that the stages of one level need while they run.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Workspace {
     pub arena: usize,
     /// For each thread.

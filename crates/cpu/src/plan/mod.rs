@@ -11,11 +11,12 @@ mod task;
 mod text;
 mod tiles;
 
+use serde::{Deserialize, Serialize};
 use xlarun_hlo::{Computation, TensorType};
 
 use crate::machine::Machine;
 use crate::nest::BufferId;
-use crate::routines::Routine;
+use crate::routines::Built;
 use crate::schedule::Scheduled;
 use crate::{Error, Interface};
 
@@ -24,7 +25,7 @@ pub use memory::{Layout, Place, Workspace};
 pub use task::{Job, Task};
 
 /// A buffer that a loop's body writes and a carried one, which trade memory after each turn.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Swap {
     pub written: BufferId,
     pub carried: BufferId,
@@ -32,6 +33,7 @@ pub struct Swap {
 }
 
 /// Control flow over blocks of type `B`.
+#[derive(Serialize, Deserialize)]
 pub enum Control<B> {
     Loop {
         condition: B,
@@ -87,7 +89,7 @@ impl<B> Control<B> {
 enum Work {
     Nest(Box<Scheduled>),
     /// Its operands are the step's reads, and its results the step's writes.
-    Routine(Box<dyn Routine>),
+    Routine(Built),
     /// From the step's one read to its one write.
     Copy,
     Control(Control<Vec<Step>>),

@@ -1,21 +1,16 @@
 //! A step as a pipeline sees it: divisible work, and how it divides each buffer.
 
-use std::ops::Range;
-
 use num_integer::gcd;
 
 use super::buffers::Buffers;
 use super::{Step, Work};
 use crate::nest::{BufferId, Element};
-use crate::routines::{Footprint, Routine, Threads};
+use crate::routines::{BYTES_A_CYCLE, Built, Footprint};
 use crate::schedule::Scheduled;
-
-/// The bytes that one core moves in a cycle from beyond its own caches.
-const BYTES_A_CYCLE: f64 = 16.0;
 
 pub enum Job {
     Nest(Box<Scheduled>),
-    Routine(Box<dyn Routine>),
+    Routine(Built),
 }
 
 pub struct Operand {
@@ -38,10 +33,10 @@ pub struct Task {
 impl Task {
     /// The task of a step that is not control flow, on resolved buffers.
     pub(super) fn new(step: Step, buffers: &Buffers) -> Self {
-        let routine: Box<dyn Routine> = match step.work {
+        let routine = match step.work {
             Work::Nest(scheduled) => return Self::of_nest(scheduled, buffers),
             Work::Routine(routine) => routine,
-            Work::Copy => Box::new(CopyBytes(buffers[step.reads[0]].bytes)),
+            Work::Copy => Built::copy(buffers[step.reads[0]].bytes),
             Work::Control(_) => unreachable!("control flow is not a task"),
         };
         let Footprint { rows, sliced_operands, cycles } = routine.footprint();
@@ -85,23 +80,5 @@ impl Task {
         let operands = elements.map(|(element, is_written)| operand(element, is_written)).collect();
         let cycles = cycles.max(traffic as f64 / BYTES_A_CYCLE);
         Self { job: Job::Nest(scheduled), operands, units, cycles }
-    }
-}
-
-struct CopyBytes(usize);
-
-impl Routine for CopyBytes {
-    fn footprint(&self) -> Footprint {
-        Footprint {
-            rows: self.0,
-            sliced_operands: vec![true],
-            cycles: (self.0 as f64 / BYTES_A_CYCLE) as usize,
-        }
-    }
-
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: &dyn Threads) {
-        let [from, to] = [0, 1].map(|tensor| tensors[tensor].wrapping_add(rows.start));
-        // SAFETY: a row is a byte, and the caller vouches for these rows of two distinct buffers.
-        unsafe { std::ptr::copy_nonoverlapping(from, to, rows.len()) }
     }
 }

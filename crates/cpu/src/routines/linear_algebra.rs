@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use xlarun_hlo::{DType, Op, TensorType};
-use xlarun_linalg::{Alone, Field, Triangle};
+use xlarun_linalg::{Alone, Field, Triangle, cholesky_scratch};
 
-use super::{Footprint, Routine, Threads, row, row_mut};
+use super::{Footprint, Routine, Scratch, Threads, row, row_mut};
 use crate::Error;
 
 struct Matrices {
@@ -43,7 +43,12 @@ impl Routine for Matrices {
         Footprint { rows: self.count, sliced_operands, cycles: self.count.saturating_mul(each) }
     }
 
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, threads: &dyn Threads) {
+    fn scratch_bytes(&self) -> usize {
+        let elements = if self.triangle.is_some() { 0 } else { cholesky_scratch(self.order) };
+        elements * self.element_bytes
+    }
+
+    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, scratch: Scratch, threads: &dyn Threads) {
         let threads = if self.count == 1 { threads } else { &Alone };
         let [square_bytes, result_bytes] =
             [self.order, self.columns].map(|columns| self.order * columns * self.element_bytes);
@@ -56,7 +61,7 @@ impl Routine for Matrices {
                 )
             };
             match self.triangle {
-                None => (self.field.cholesky)(self.order, matrix, result, threads),
+                None => (self.field.cholesky)(self.order, matrix, result, scratch.0, threads),
                 Some(triangle) => {
                     // SAFETY: as above.
                     result.copy_from_slice(unsafe { row(tensors[1], index, result_bytes) });

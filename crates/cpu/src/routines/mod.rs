@@ -1,16 +1,22 @@
 //! Ops that are not loop nests: each is a Rust function over dense tensors, cut into independent rows.
 
+mod built;
+mod copy;
 mod fft;
 mod kernel;
 mod linear_algebra;
 mod philox;
 mod scan;
+mod scratch;
 mod sort;
 
 use xlarun_hlo::{Op, TensorType};
 use xlarun_jit::Isa;
 pub use xlarun_linalg::Threads;
 
+pub use self::built::Built;
+pub use self::copy::BYTES_A_CYCLE;
+pub use self::scratch::Scratch;
 use crate::Error;
 
 /// How a routine's work divides.
@@ -26,16 +32,27 @@ pub struct Footprint {
 pub trait Routine: Send + Sync {
     fn footprint(&self) -> Footprint;
 
+    /// The working memory that one call of `run` takes.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
     /// Computes some rows. A routine of one row is alone on `threads`, and may spread over them.
     ///
     /// # Safety
     /// `tensors` holds the address of row 0 of each operand, then of each result, aligned for its type.
     /// Only the parts that belong to `rows` need be valid. Results overlap nothing.
-    unsafe fn run(&self, tensors: &[*mut u8], rows: std::ops::Range<usize>, threads: &dyn Threads);
+    unsafe fn run(
+        &self,
+        tensors: &[*mut u8],
+        rows: std::ops::Range<usize>,
+        scratch: Scratch,
+        threads: &dyn Threads,
+    );
 }
 
 /// The routine that computes `op`. At least one result has elements.
-pub fn build(
+fn build(
     op: &Op,
     operands: &[TensorType],
     results: &[TensorType],

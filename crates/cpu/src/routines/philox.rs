@@ -11,7 +11,7 @@ use xlarun_jit::{
 };
 
 use super::kernel::{advance, link, repeat};
-use super::{Footprint, Routine, Threads};
+use super::{Footprint, Routine, Scratch, Threads};
 use crate::Error;
 use crate::codegen::elementwise::storage;
 
@@ -69,7 +69,7 @@ impl Routine for Philox {
         }
     }
 
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: &dyn Threads) {
+    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: Scratch, _: &dyn Threads) {
         // SAFETY: the operands are a u64[1] and a u64[2].
         let (key, counter) =
             unsafe { (tensors[0].cast::<u64>().read(), tensors[1].cast::<u128>().read_unaligned()) };

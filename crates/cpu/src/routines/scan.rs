@@ -8,7 +8,7 @@ use xlarun_hlo::{BinaryOp, DType, Elementwise, TensorType};
 use xlarun_jit::{Address, Builder, Code, Extent, Int, IntOp, Isa, Memory, Variable, Vector};
 
 use super::kernel::{advance, in_blocks, link, repeat};
-use super::{Around, Footprint, Routine, Threads};
+use super::{Around, Footprint, Routine, Scratch, Threads};
 use crate::Error;
 use crate::codegen::elementwise::{self, storage};
 
@@ -57,7 +57,7 @@ impl Routine for Scan {
         }
     }
 
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: &dyn Threads) {
+    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: Scratch, _: &dyn Threads) {
         let start = rows.start * self.shape.row() * self.element_bytes;
         let arguments =
             [tensors[0].wrapping_add(start) as usize, tensors[1].wrapping_add(start) as usize, rows.len()];

@@ -7,7 +7,7 @@ use super::{Action, Call, Callee, Operand, Pool};
 use crate::codegen::{Kernels, TILE_ARGUMENTS};
 use crate::nest::BufferId;
 use crate::plan::Control;
-use crate::routines::Threads;
+use crate::routines::{Scratch, Threads};
 use crate::{Error, Host};
 
 /// One run of a program.
@@ -19,6 +19,8 @@ pub struct Run<'a> {
     /// The first thread's scratch memory, and the distance to the next one's.
     pub scratch: *mut u8,
     pub scratch_bytes: usize,
+    /// The working memory of routines, which is dealt out anew for each action.
+    pub routine_memory: *mut u8,
 }
 
 // SAFETY: threads share a run only to work on different tiles, which write disjoint memory.
@@ -34,10 +36,11 @@ impl Run<'_> {
     pub unsafe fn perform(&mut self, actions: &[Action], host: &dyn Host) -> Result<(), Error> {
         for action in actions {
             match action {
-                Action::Tiles { count, is_parallel, calls } => {
+                Action::Tiles { count, is_parallel, calls, routine_bytes } => {
                     // SAFETY: the caller vouches for the layout, and each tile is run once.
-                    let tile =
-                        |thread, tile| calls.iter().for_each(|call| unsafe { self.call(call, thread, tile) });
+                    let tile = |thread, tile| {
+                        calls.iter().for_each(|call| unsafe { self.call(call, thread, tile, *routine_bytes) })
+                    };
                     if *is_parallel {
                         self.pool.share(*count, &tile);
                     } else {
@@ -54,7 +57,7 @@ impl Run<'_> {
     /// # Safety
     /// As for `perform`, and no other thread may be using `thread` or `tile`.
     #[inline(always)]
-    unsafe fn call(&self, call: &Call, thread: usize, tile: usize) {
+    unsafe fn call(&self, call: &Call, thread: usize, tile: usize, routine_bytes: usize) {
         let range = call.ranges.get(tile);
         let (mut few, mut many) = ([std::ptr::null_mut(); 16], Vec::new());
         let count = TILE_ARGUMENTS + call.operands.len();
@@ -76,9 +79,14 @@ impl Run<'_> {
         match &call.callee {
             // SAFETY: the kernel was emitted for these operands, and touches only this tile's part of them.
             Callee::Kernel(kernel) => unsafe { self.code.call(*kernel, words.as_ptr().cast()) },
-            // SAFETY: the plan cut the operands as the routine's footprint says.
+            // SAFETY: the plan cut the operands as the routine's footprint says. Only as many threads as there
+            // are tiles take part, and each has this much working memory.
             Callee::Routine(routine) => unsafe {
-                routine.run(&words[TILE_ARGUMENTS..], range, self.pool as &dyn Threads)
+                let memory = match routine_bytes {
+                    0 => &mut [],
+                    bytes => std::slice::from_raw_parts_mut(self.routine_memory.add(thread * bytes), bytes),
+                };
+                routine.run(&words[TILE_ARGUMENTS..], range, Scratch(memory), self.pool as &dyn Threads)
             },
         }
     }

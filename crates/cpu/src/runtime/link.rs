@@ -7,6 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Action, Call, Callee, Operand};
 use crate::codegen::{KernelSpec, TileRanges, Tiling};
+use crate::machine::CACHE_LINE;
 use crate::nest::BufferId;
 use crate::plan::{Job, Layout, Place, Stage, Task};
 use crate::schedule::Scheduled;
@@ -28,19 +29,28 @@ impl<'a> Linker<'a> {
             }
             Stage::Pipeline(pipeline) => {
                 let (count, units, tile) = (pipeline.tiles(), pipeline.units, pipeline.tile);
+                let needs = pipeline.tasks.iter().map(|task| match &task.job {
+                    Job::Routine(routine) => routine.scratch_bytes().next_multiple_of(CACHE_LINE),
+                    Job::Nest(_) => 0,
+                });
+                let routine_bytes = needs.max().unwrap_or(0);
                 let calls = pipeline
                     .tasks
                     .into_iter()
                     .map(|task| self.call(task.units / units * tile, task))
                     .collect();
-                Action::Tiles { count, is_parallel: pipeline.is_parallel, calls }
+                Action::Tiles { count, is_parallel: pipeline.is_parallel, calls, routine_bytes }
             }
         });
         #[allow(clippy::result_large_err, reason = "`coalesce` takes a pair back as an error")]
         let straight = actions.coalesce(|first, second| match (first, second) {
-            (Action::Tiles { count: 1, mut calls, .. }, Action::Tiles { count: 1, calls: more, .. }) => {
+            (
+                Action::Tiles { count: 1, mut calls, routine_bytes, .. },
+                Action::Tiles { count: 1, calls: more, routine_bytes: others, .. },
+            ) => {
                 calls.extend(more);
-                Ok(Action::Tiles { count: 1, is_parallel: false, calls })
+                let routine_bytes = routine_bytes.max(others);
+                Ok(Action::Tiles { count: 1, is_parallel: false, calls, routine_bytes })
             }
             pair => Err(pair),
         });

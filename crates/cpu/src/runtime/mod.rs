@@ -6,10 +6,12 @@ mod link;
 mod pages;
 mod pool;
 
+use serde::{Deserialize, Serialize};
+
 use crate::codegen::TileRanges;
 use crate::nest::BufferId;
 use crate::plan::Control;
-use crate::routines::Routine;
+use crate::routines::Built;
 
 pub use execute::Run;
 pub use float_mode::FloatMode;
@@ -17,29 +19,47 @@ pub use link::Linker;
 pub use pages::Pages;
 pub use pool::Pool;
 
+#[derive(Serialize, Deserialize)]
 pub enum Action {
     /// Each tile makes all the calls, in order.
     Tiles {
         count: usize,
         is_parallel: bool,
         calls: Vec<Call>,
+        /// The working memory that each thread needs for the routines among the calls.
+        routine_bytes: usize,
     },
     Control(Control<Vec<Action>>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Call {
     callee: Callee,
     ranges: TileRanges,
     operands: Vec<Operand>,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Callee {
     Kernel(usize),
-    Routine(Box<dyn Routine>),
+    Routine(Built),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Operand {
     Buffer(BufferId),
     Scratch { offset: usize, bytes_a_tile: usize },
+}
+
+/// The working memory that the routines among `actions` take on this many threads.
+pub fn routine_bytes(actions: &[Action], threads: usize) -> usize {
+    let needs = actions.iter().map(|action| match action {
+        Action::Tiles { count, is_parallel, routine_bytes, .. } => {
+            routine_bytes.saturating_mul(if *is_parallel { threads.min(*count) } else { 1 })
+        }
+        Action::Control(control) => {
+            control.blocks().into_iter().map(|block| routine_bytes(block, threads)).max().unwrap_or(0)
+        }
+    });
+    needs.max().unwrap_or(0)
 }

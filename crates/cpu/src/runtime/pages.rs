@@ -1,6 +1,7 @@
 //! Memory for arenas, constants and prepared values.
 
 use memmap2::{Advice, MmapMut, MmapRaw};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Error;
 
@@ -10,12 +11,13 @@ const HUGE_PAGE: usize = 2 << 20;
 pub struct Pages {
     mapping: Option<MmapRaw>,
     alignment: usize,
+    bytes: usize,
 }
 
 impl Pages {
     pub fn new(bytes: usize) -> Result<Self, Error> {
         if bytes == 0 {
-            return Ok(Self { mapping: None, alignment: 1 });
+            return Ok(Self { mapping: None, alignment: 1, bytes });
         }
         let alignment = if bytes >= HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
         let padded =
@@ -26,11 +28,38 @@ impl Pages {
             // Only advice: the memory works without it.
             _ = mapping.advise(Advice::HugePage);
         }
-        Ok(Self { mapping: Some(mapping.into()), alignment })
+        Ok(Self { mapping: Some(mapping.into()), alignment, bytes })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes
     }
 
     pub fn start(&self) -> *mut u8 {
         let start = self.mapping.as_ref().map_or(std::ptr::null_mut(), MmapRaw::as_mut_ptr);
         start.map_addr(|address| address.next_multiple_of(self.alignment))
+    }
+}
+
+/// Only for pages that are no longer written.
+impl Serialize for Pages {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(match self.bytes {
+            0 => &[],
+            // SAFETY: this much is mapped, and nothing writes it.
+            bytes => unsafe { std::slice::from_raw_parts(self.start(), bytes) },
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Pages {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let contents = <&[u8]>::deserialize(deserializer)?;
+        let pages = Self::new(contents.len()).map_err(de::Error::custom)?;
+        if !contents.is_empty() {
+            // SAFETY: the pages are new, and this long.
+            unsafe { pages.start().copy_from_nonoverlapping(contents.as_ptr(), contents.len()) };
+        }
+        Ok(pages)
     }
 }

@@ -38,6 +38,7 @@ fn inexact(got: &Literal, want: &Literal) -> Option<String> {
 }
 
 /// Runs twice from one preparation, with the guard pages first after the tensors and then before them.
+/// The second run is of the program as it was saved and loaded.
 fn check(
     cpu: &Cpu,
     computation: &Computation,
@@ -47,8 +48,11 @@ fn check(
     mismatch: &dyn Fn(&Literal, &Literal) -> Option<String>,
 ) -> Result<(), String> {
     let program = cpu.compile(computation, interface, &mut |_, _| {}).map_err(|error| error.to_string())?;
+    // SAFETY: the bytes come from this platform.
+    let loaded = program.save().ok().map(|bytes| unsafe { cpu.load(&bytes) }.unwrap());
+    assert!(loaded.is_some() || cpu.identity().contains("Portable"));
     let mut prepared = None;
-    for at_end in [true, false] {
+    for (at_end, program) in [(true, &program), (false, loaded.as_ref().unwrap_or(&program))] {
         let inputs: Vec<_> = arguments.iter().map(|argument| Guarded::new(&argument.bytes, at_end)).collect();
         let fresh: Vec<_> =
             expected.iter().map(|result| Guarded::new(&vec![0xa5; result.bytes.len()], at_end)).collect();

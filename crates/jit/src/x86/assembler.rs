@@ -36,6 +36,8 @@ pub(crate) struct Assembler {
     /// The end of each forward jump, and its target.
     jumps: Vec<(usize, usize)>,
     pool: FxHashMap<Words, usize>,
+    /// Where the code holds an address in this process.
+    pub addresses: Vec<usize>,
     error: Option<Error>,
 }
 
@@ -46,6 +48,7 @@ impl Assembler {
             position: 0,
             jumps: Vec::new(),
             pool: FxHashMap::default(),
+            addresses: Vec::new(),
             error: None,
         }
     }
@@ -92,6 +95,13 @@ impl Assembler {
             Ok(length) => self.position += length,
             Err(error) => self.error = Some(Error::Encoding(format!("{:?}: {error}", instruction.code()))),
         }
+    }
+
+    /// Loads the address of a function or a static. Stored code holds no address that comes another way.
+    pub(super) fn load_address(&mut self, register: Register, address: usize) {
+        let address = Argument::Immediate(OpKind::Immediate64, address as i64);
+        self.emit(Code::Mov_r64_imm64, &[Argument::Register(register), address]);
+        self.addresses.push(self.position - size_of::<u64>());
     }
 
     /// Emits a jump with a 32-bit distance.

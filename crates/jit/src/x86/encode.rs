@@ -184,11 +184,11 @@ impl Emitter<'_> {
             .zip((save_area..).step_by(64).map(Argument::stack));
         saved.clone().for_each(|((class, number), slot)| self.store(class, slot, number));
         let callee = std::ptr::from_ref(self.function.callees[usize::from(callee)]).expose_provenance();
-        self.load_immediate(Register::RDI, callee as u64);
+        self.assembler.load_address(Register::RDI, callee);
         let words = Argument::stack(inst.place.offset as usize);
         self.assembler.emit(Code::Lea_r64_m, &[Argument::Register(Register::RSI), words]);
         self.load_immediate(Register::RDX, self.function.isa.lanes() as u64);
-        self.load_immediate(Register::RAX, (call_on_lanes as *const ()).expose_provenance() as u64);
+        self.assembler.load_address(Register::RAX, (call_on_lanes as *const ()).expose_provenance());
         self.assembler.emit(Code::VEX_Vzeroupper, &[]);
         self.assembler.emit(Code::Call_rm64, &[Argument::Register(Register::RAX)]);
         saved.for_each(|((class, number), slot)| self.copy(class, number, slot));

@@ -5,19 +5,21 @@ mod packed;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::num_complex::Complex;
-use rustfft::num_traits::Zero;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use xlarun_hlo::{DType, FftKind, TensorType};
 use xlarun_jit::Isa;
 
 use self::packed::Packed;
-use super::{Around, Footprint, Routine, Threads, row, row_mut};
+use super::{Around, Footprint, Routine, Scratch, Threads, row, row_mut};
 use crate::Error;
 
 /// How many lines of an inner axis are copied out together, to use whole cache lines.
 const LINES_AT_ONCE: usize = 8;
+/// A bound on the complex numbers that planning allocates for each point of an axis. A prime length takes most.
+const PLAN_NUMBERS_A_POINT: usize = 16;
 
 enum LastAxis<T> {
     Complex(Arc<dyn Fft<T>>),
@@ -54,6 +56,13 @@ pub(super) fn build(
 impl<T: FftNum> Transform<T> {
     fn new(kind: FftKind, lengths: &[usize], rows: usize, isa: Isa) -> Result<Self, Error> {
         let (signal, last_length) = (lengths.iter().product(), lengths[lengths.len() - 1]);
+        // The planners abort if they cannot allocate.
+        let planned = lengths.iter().sum::<usize>().saturating_mul(PLAN_NUMBERS_A_POINT);
+        let mut room = Vec::<Complex<T>>::new();
+        room.try_reserve_exact(planned)
+            .map_err(|_| Error::OutOfMemory(planned.saturating_mul(size_of::<Complex<T>>())))?;
+        drop(std::hint::black_box(room));
+
         let is_inverse = matches!(kind, FftKind::Inverse | FftKind::InverseReal);
         let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let mut planner = FftPlanner::new();
@@ -87,16 +96,28 @@ impl<T: FftNum> Transform<T> {
         Ok(Self { rows, signal, spectrum: dims.iter().product(), axes, last, scale, scratch })
     }
 
+    /// The complex numbers in the plans' scratch memory, in the lines of an inner axis and in a copy of the
+    /// input, which real transforms overwrite.
+    fn scratch_lengths(&self) -> [usize; 3] {
+        let lines = self.axes.iter().map(|(_, shape)| LINES_AT_ONCE.min(shape.inner) * shape.length);
+        let copy = match &self.last {
+            LastAxis::Complex(_) | LastAxis::FromEven(_) => 0,
+            LastAxis::FromReal(plan) => plan.complex_len(),
+            LastAxis::ToReal(_) => self.spectrum,
+        };
+        [self.scratch, lines.max().unwrap_or(0), copy]
+    }
+
     fn transform_axes(
         &self,
         spectrum: &mut [Complex<T>],
-        lines: &mut Vec<Complex<T>>,
+        lines: &mut [Complex<T>],
         scratch: &mut [Complex<T>],
     ) {
         for (plan, shape) in &self.axes {
             for slab in spectrum.chunks_exact_mut(shape.row()) {
                 for first in (0..shape.inner).step_by(LINES_AT_ONCE) {
-                    lines.resize(LINES_AT_ONCE.min(shape.inner - first) * shape.length, Complex::zero());
+                    let lines = &mut lines[..LINES_AT_ONCE.min(shape.inner - first) * shape.length];
                     for (line, column) in lines.chunks_exact_mut(shape.length).zip(first..) {
                         line.iter_mut()
                             .zip(slab.chunks_exact(shape.inner))
@@ -114,16 +135,19 @@ impl<T: FftNum> Transform<T> {
     }
 }
 
-impl<T: FftNum> Routine for Transform<T> {
+impl<T: FftNum + Pod> Routine for Transform<T> {
     fn footprint(&self) -> Footprint {
         let cycles = self.rows * self.spectrum * (self.signal.ilog2() as usize + 2) * size_of::<T>() / 8;
         Footprint { rows: self.rows, sliced_operands: vec![true], cycles }
     }
 
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: &dyn Threads) {
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_lengths().into_iter().map(Scratch::bytes::<Complex<T>>).sum()
+    }
+
+    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, mut memory: Scratch, _: &dyn Threads) {
         const FITS: &str = "the buffers have the planned lengths";
-        let mut scratch = vec![Complex::zero(); self.scratch];
-        let (mut lines, mut real_copy, mut complex_copy) = (Vec::new(), Vec::new(), Vec::new());
+        let [scratch, lines, copy] = self.scratch_lengths().map(|length| memory.take::<Complex<T>>(length));
         for index in rows {
             match &self.last {
                 LastAxis::Complex(plan) => {
@@ -131,8 +155,8 @@ impl<T: FftNum> Routine for Transform<T> {
                     let (from, to) = unsafe {
                         (row(tensors[0], index, self.signal), row_mut(tensors[1], index, self.signal))
                     };
-                    plan.process_immutable_with_scratch(from, to, &mut scratch);
-                    self.transform_axes(to, &mut lines, &mut scratch);
+                    plan.process_immutable_with_scratch(from, to, scratch);
+                    self.transform_axes(to, lines, scratch);
                     self.scale.inspect(|&scale| to.iter_mut().for_each(|value| *value = value.scale(scale)));
                 }
                 LastAxis::FromEven(plan) => {
@@ -142,8 +166,8 @@ impl<T: FftNum> Routine for Transform<T> {
                     };
                     let lines_of =
                         from.chunks_exact(plan.length()).zip(to.chunks_exact_mut(plan.length() / 2 + 1));
-                    lines_of.for_each(|(signal, spectrum)| plan.process(signal, spectrum, &mut scratch));
-                    self.transform_axes(to, &mut lines, &mut scratch);
+                    lines_of.for_each(|(signal, spectrum)| plan.process(signal, spectrum, scratch));
+                    self.transform_axes(to, lines, scratch);
                 }
                 LastAxis::FromReal(plan) => {
                     // SAFETY: as above.
@@ -153,27 +177,28 @@ impl<T: FftNum> Routine for Transform<T> {
                     for (signal, spectrum) in
                         from.chunks_exact(plan.len()).zip(to.chunks_exact_mut(plan.complex_len()))
                     {
-                        signal.clone_into(&mut real_copy);
-                        plan.process_with_scratch(&mut real_copy, spectrum, &mut scratch).expect(FITS);
+                        let copy = &mut bytemuck::cast_slice_mut(copy)[..signal.len()];
+                        copy.copy_from_slice(signal);
+                        plan.process_with_scratch(copy, spectrum, scratch).expect(FITS);
                     }
-                    self.transform_axes(to, &mut lines, &mut scratch);
+                    self.transform_axes(to, lines, scratch);
                 }
                 LastAxis::ToReal(plan) => {
                     // SAFETY: as above.
                     let (from, to) = unsafe {
                         (row(tensors[0], index, self.spectrum), row_mut(tensors[1], index, self.signal))
                     };
-                    from.clone_into(&mut complex_copy);
-                    self.transform_axes(&mut complex_copy, &mut lines, &mut scratch);
+                    copy.copy_from_slice(from);
+                    self.transform_axes(copy, lines, scratch);
                     for (spectrum, signal) in
-                        complex_copy.chunks_exact_mut(plan.complex_len()).zip(to.chunks_exact_mut(plan.len()))
+                        copy.chunks_exact_mut(plan.complex_len()).zip(to.chunks_exact_mut(plan.len()))
                     {
                         // A real signal has no imaginary part at these frequencies, so any is ignored.
                         spectrum[0].im = T::zero();
                         if plan.len().is_multiple_of(2) {
                             spectrum[plan.len() / 2].im = T::zero();
                         }
-                        plan.process_with_scratch(spectrum, signal, &mut scratch).expect(FITS);
+                        plan.process_with_scratch(spectrum, signal, scratch).expect(FITS);
                     }
                     self.scale.inspect(|&scale| to.iter_mut().for_each(|value| *value = *value * scale));
                 }

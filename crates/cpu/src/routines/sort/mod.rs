@@ -9,7 +9,8 @@ use xlarun_hlo::{Computation, TensorType};
 use xlarun_jit::{Code, Isa};
 
 use self::comparator::Key;
-use super::{Around, Footprint, Routine, Threads};
+use self::order::Line;
+use super::{Around, Footprint, Routine, Scratch, Threads};
 use crate::Error;
 
 /// How lines are ordered. Kernels take the address of a line in each operand, then two more words.
@@ -71,9 +72,18 @@ impl Routine for Sort {
         Footprint { rows: self.shape.outer, sliced_operands: vec![true; self.sizes.len()], cycles }
     }
 
-    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, _: &dyn Threads) {
+    fn scratch_bytes(&self) -> usize {
+        let line = Line { length: self.shape.length, kept: self.kept };
+        match self.order {
+            Order::NarrowKeys(_) => line.scratch_for_narrow_keys(),
+            Order::WideKeys(_) => line.scratch_for_wide_keys(),
+            Order::Comparator(_) => line.scratch_for_comparator(),
+        }
+    }
+
+    unsafe fn run(&self, tensors: &[*mut u8], rows: Range<usize>, scratch: Scratch, _: &dyn Threads) {
         let (Around { length, inner, .. }, count) = (self.shape, self.sizes.len());
-        let mut scratch = order::Scratch::default();
+        let line = Line { length, kept: self.kept };
         let mut lines = vec![0; count + 2];
         for (row, column) in rows.flat_map(|row| (0..inner).map(move |column| (row, column))) {
             for (operand, size) in self.sizes.iter().enumerate() {
@@ -85,12 +95,15 @@ impl Routine for Sort {
                 // SAFETY: the lines are in the caller's rows, and the words are what `Order` asks for.
                 unsafe { code.call(0, lines.as_ptr()) }
             };
+            let scratch = Scratch(scratch.0);
             let positions = match &self.order {
-                Order::NarrowKeys(code) => scratch
-                    .by_narrow_keys(length, self.kept, |keys| call(code, [keys.as_mut_ptr() as usize, 0])),
-                Order::WideKeys(code) => scratch
-                    .by_wide_keys(length, self.kept, |keys| call(code, [keys.as_mut_ptr() as usize, 0])),
-                Order::Comparator(code) => scratch.by_comparator(length, |left, right| {
+                Order::NarrowKeys(code) => {
+                    line.by_narrow_keys(scratch, |keys| call(code, [keys.as_mut_ptr() as usize, 0]))
+                }
+                Order::WideKeys(code) => {
+                    line.by_wide_keys(scratch, |keys| call(code, [keys.as_mut_ptr() as usize, 0]))
+                }
+                Order::Comparator(code) => line.by_comparator(scratch, |left, right| {
                     let (pair, mut is_less) = ([left, right], 0u8);
                     call(code, [pair.as_ptr() as usize, (&raw mut is_less) as usize]);
                     is_less != 0
