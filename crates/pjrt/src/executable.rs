@@ -14,6 +14,12 @@ use crate::buffer::DeviceBuffer;
 use crate::client::Client;
 use crate::sys::*;
 
+/// A plugin refuses options that are shorter than its own, and may be newer than TensorFlow's header. The
+/// fields that have been added are all off when zero, so there is room for them.
+#[derive(Default)]
+#[repr(C)]
+struct ExecuteOptions(PJRT_ExecuteOptions, [usize; 8]);
+
 /// The fields of XLA's `CompileOptionsProto` that decide how an executable is called.
 #[derive(Message)]
 struct CompileOptions {
@@ -144,8 +150,8 @@ impl Loaded {
 
     /// Runs to completion, and returns the results.
     fn execute(&self, inputs: &[*mut PJRT_Buffer]) -> Result<Vec<DeviceBuffer>> {
-        let mut options =
-            PJRT_ExecuteOptions { struct_size: size_of::<PJRT_ExecuteOptions>(), ..Default::default() };
+        let mut options = ExecuteOptions::default();
+        options.0.struct_size = size_of::<ExecuteOptions>();
         let (mut outputs, mut completion) = (vec![null_mut(); self.results.len()], null_mut());
         let (input_lists, output_lists) = ([inputs.as_ptr()], [outputs.as_mut_ptr()]);
         // SAFETY: the lists have an entry for each parameter and result, and the outputs and the event are new.
@@ -154,7 +160,7 @@ impl Loaded {
                 self.client.api,
                 PJRT_LoadedExecutable_Execute {
                     executable: self.raw,
-                    options: &raw mut options,
+                    options: (&raw mut options).cast(),
                     argument_lists: input_lists.as_ptr(),
                     num_devices: 1,
                     num_args: inputs.len(),
