@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xlarun_proto::tensorflow::DataType;
 
+use crate::meetings::Schedule;
 use crate::{Function, Node, Source};
 
 /// What lowering found out about a node.
@@ -22,12 +23,18 @@ pub(crate) fn is_compiled(level: usize) -> bool {
 
 /// Each node's level. Even levels are compiled and odd ones are not, and no node's is below that of a
 /// predecessor or of an earlier node that is `ordered`. Constants, which are copied wherever they are
-/// used, and dead nodes have none.
-pub(crate) fn assign(function: &Function, placements: &[Placement], ordered: &[bool]) -> Vec<Option<usize>> {
+/// used, and dead nodes have none. The nodes of a meeting share a level.
+pub(crate) fn assign(
+    function: &Function,
+    placements: &[Placement],
+    ordered: &[bool],
+    schedule: &Schedule,
+) -> Vec<Option<usize>> {
     let (groups, mut stays) = inseparable(function, placements);
     loop {
         let (mut levels, mut last_ordered) = (vec![None; placements.len()], 0);
-        for (position, node) in function.nodes.iter().enumerate() {
+        let mut highest = 0;
+        for (position, node) in schedule.order.iter().map(|&position| (position, &function.nodes[position])) {
             if placements[position] == Placement::Dead || node.op() == "Const" {
                 continue;
             }
@@ -35,8 +42,9 @@ pub(crate) fn assign(function: &Function, placements: &[Placement], ordered: &[b
             let earliest =
                 node.predecessors().filter_map(|earlier| levels[earlier]).max().map_or(0, |l: usize| l + cut);
             let earliest = if ordered[position] { earliest.max(last_ordered) } else { earliest };
+            let earliest = if schedule.meetings[position].is_some() { highest } else { earliest };
             let level = earliest + usize::from(is_compiled(earliest) == stays[groups[position]]);
-            levels[position] = Some(level);
+            (levels[position], highest) = (Some(level), highest.max(level));
             if ordered[position] {
                 last_ordered = level;
             }

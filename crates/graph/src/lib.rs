@@ -6,6 +6,7 @@
 mod function;
 mod levels;
 mod library;
+mod meetings;
 mod node;
 mod outline;
 

@@ -12,6 +12,7 @@ use xlarun_proto::tensorflow::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::levels::{assign, is_compiled};
+use crate::meetings::schedule;
 use crate::{Function, Library, Node, Placement, Source};
 
 /// The `mode` of the pairs that a partition holds.
@@ -49,10 +50,11 @@ pub fn partition(
     let nodes = function.nodes.iter().zip(placements);
     let ordered: Vec<_> =
         nodes.map(|(node, &placement)| ordered(node) || can_fail(node, placement)).collect();
-    let levels = assign(function, placements, &ordered);
+    let Some(schedule) = schedule(library, &ordered) else { return Partition::whole(function) };
+    let levels = assign(function, placements, &ordered, &schedule);
     let mut members = BTreeMap::<usize, Vec<usize>>::new();
-    for (position, level) in levels.iter().enumerate() {
-        level.iter().for_each(|&level| members.entry(level).or_default().push(position));
+    for &position in &schedule.order {
+        levels[position].iter().for_each(|&level| members.entry(level).or_default().push(position));
     }
     let leaves_a_constant = function
         .nodes
@@ -74,7 +76,13 @@ pub fn partition(
         if is_compiled(level) && nodes.iter().any(|&node| does_work(&function.nodes[node])) {
             outliner.compile(level, &nodes, nodes.iter().any(|&node| ordered[node]));
         } else {
-            nodes.into_iter().for_each(|node| outliner.keep(node, ordered[node]));
+            let meetings = &schedule.meetings;
+            for together in nodes.chunk_by(|&x, &y| meetings[x].is_some() && meetings[x] == meetings[y]) {
+                match *together {
+                    [node] => outliner.keep(node, ordered[node]),
+                    _ => outliner.keep_together(together),
+                }
+            }
         }
     }
     outliner.finish()
@@ -145,6 +153,19 @@ impl<'a> Outliner<'a> {
             }
         }
         self.nodes.push(def);
+    }
+
+    /// Keeps nodes that start together, after the ordered nodes before them and before those after them.
+    fn keep_together(&mut self, positions: &[usize]) {
+        let (before, mut controls) = (self.last_ordered.take(), Vec::new());
+        for &position in positions {
+            self.last_ordered.clone_from(&before);
+            self.keep(position, true);
+            controls.extend(self.last_ordered.take());
+        }
+        let name = format!("xlarun{}_met_{}", self.entry.len(), self.nodes.len());
+        self.last_ordered = Some(format!("^{name}"));
+        self.nodes.push(NodeDef { name, op: "NoOp".into(), input: controls, ..NodeDef::default() });
     }
 
     /// Points `callee` at a function that runs it under a pair.
