@@ -25,6 +25,11 @@ INSTALLED_TENSORFLOW = subprocess.check_output(
     [sys.executable, "-c", FIND_TENSORFLOW], env=USER_ENVIRONMENT, text=True
 ).strip()
 
+TENSORFLOW = INSTALLED_TENSORFLOW or DEFAULT_TENSORFLOW
+# A wheel's name says what it fits too, as in xlarun-0.1.0-2.22_tensorflow_cpu-cp311-cp311-linux_x86_64.whl.
+DISTRIBUTION, VERSION = TENSORFLOW.removesuffix(".*").split("==")
+BUILD_TAG = f"{VERSION}_{DISTRIBUTION}".replace("-", "_")
+
 
 class BuildWithCargo(build_ext):
     """Puts the op library, its Python wrappers and the extension in the package."""
@@ -35,6 +40,8 @@ class BuildWithCargo(build_ext):
             **(USER_ENVIRONMENT if INSTALLED_TENSORFLOW else os.environ),
             "PYO3_PYTHON": sys.executable,
         }
+        if shutil.which("cargo") is None:
+            sys.exit("xlarun is built with Rust, but cargo is not in PATH.")
         command = ["cargo", "build", "--release", "-p", "xlarun", "-p", "xlarun-native"]
         messages = subprocess.check_output(
             [*command, "--message-format=json-render-diagnostics"], cwd=ROOT, env=environment, text=True
@@ -52,7 +59,8 @@ class BuildWithCargo(build_ext):
             # A process that has the old file mapped must keep it.
             target.unlink(missing_ok=True)
             shutil.copy(source, target)
-        if not wrappers.exists() or wrappers.stat().st_mtime < (ROOT / "ops/mod.rs").stat().st_mtime:
+        is_current = wrappers.exists() and wrappers.stat().st_mtime >= (ROOT / "ops/mod.rs").stat().st_mtime
+        if not (self.inplace and is_current):
             generate = [sys.executable, ROOT / "python/generate_wrappers.py", library, wrappers]
             subprocess.check_call(generate, env=environment)
 
@@ -61,5 +69,6 @@ setup(
     ext_modules=[Extension("xlarun._native", [])],
     cmdclass={"build_ext": BuildWithCargo},
     setup_requires=[] if INSTALLED_TENSORFLOW else [DEFAULT_TENSORFLOW],
-    install_requires=[INSTALLED_TENSORFLOW or DEFAULT_TENSORFLOW],
+    install_requires=[TENSORFLOW],
+    options={"bdist_wheel": {"build_number": BUILD_TAG}},
 )
