@@ -1,6 +1,6 @@
 //! Functions that are compiled ahead of time, outside any op.
 
-use xlarun_api::{CallSite, Context, Executable, Handle};
+use xlarun_api::{CallSite, Context, Coverage, Executable, Handle};
 use xlarun_core::{Arguments, Compilation, MemoryStats, Request, Result, Site, Status, compile_on_device};
 use xlarun_proto::Message;
 
@@ -59,8 +59,8 @@ impl Ahead {
 }
 
 impl CallSite for Ahead {
-    fn is_split(&self) -> bool {
-        false
+    unsafe fn prepare(&self, _: Context, _: &[Handle]) -> Result<Coverage> {
+        Ok(Coverage::Whole)
     }
 
     unsafe fn call(

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use xlarun_api::{Api, BUILD, CallSite, Context, Executable, Handle, Record, Settings};
+use xlarun_api::{Api, BUILD, CallSite, Context, Coverage, Executable, Handle, Record, Settings};
 use xlarun_core::{
-    Arguments, Compiler, Device, Platform, PluginOption, Request, ResourceManager, Result, Site,
-    compile_on_device,
+    Arguments, Compilation, Compiler, Device, Platform, PluginOption, Request, ResourceManager, Result,
+    Runtime as _, Site, compile_on_device,
 };
+use xlarun_graph::Library;
 
 use crate::ahead::{self, Ahead};
 use crate::context::{Runtime, Span};
@@ -16,7 +17,7 @@ use crate::shield::Shielded;
 use crate::status::guarded;
 use crate::sys::*;
 use crate::values::Tensor;
-use crate::{TensorFlow, intercept, plugins, process};
+use crate::{TensorFlow, adoption, intercept, plugins, process};
 
 /// # Safety
 /// `build` must hold `length` bytes, and `out` must be writable.
@@ -60,12 +61,7 @@ impl Api for TensorFlow {
     }
 
     fn call_site(&self, function: &str, settings: &Settings) -> Result<Box<dyn CallSite>> {
-        let is_adopted = settings.mode == ADOPTED_MODE;
-        let mode = if is_adopted { "lazy".into() } else { settings.mode.clone() };
-        Ok(Box::new(Direct(
-            Site::new(request(function, &Settings { mode, ..settings.clone() })?),
-            is_adopted,
-        )))
+        Ok(Box::new(Direct(Site::new(request(function, settings)?))))
     }
 
     unsafe fn compile(
@@ -113,22 +109,18 @@ impl Api for TensorFlow {
         settings.map(|settings| request("", settings)).transpose().map(intercept::set)
     }
 
-    fn listen(&self) -> Result<()> {
-        process::services().map(|services| services.journal.listen())
+    unsafe fn objection_to_adopting(&self, context: Context, function: &str) -> Result<Option<String>> {
+        // SAFETY: the context is live, and keeps its runtime.
+        let runtime = unsafe { Runtime::new(xr_eager_runtime(context)) };
+        guarded(|| Ok(adoption::objection(&Library::load(&runtime.functions(function)?, function)?)))
     }
 
-    fn collect(&self) -> Result<Vec<Record>> {
-        let records = process::services()?.journal.collect().into_iter().map(|record| Record {
-            function: record.function,
-            signature: record.signature,
-            outcome: record.outcome.into(),
-            refusals: record.refusals,
-            change: record.change,
-            compile_seconds: record.compile_time.as_secs_f64(),
-            calls: record.calls,
-            run_seconds: record.run_time.as_secs_f64(),
-        });
-        Ok(records.collect())
+    fn listen(&self) -> Result<u64> {
+        Ok(process::services()?.journal.listen())
+    }
+
+    fn collect(&self, listener: u64) -> Result<Vec<Record>> {
+        Ok(process::services()?.journal.collect(listener))
     }
 
     fn shut_down(&self) {
@@ -136,13 +128,34 @@ impl Api for TensorFlow {
     }
 }
 
-/// The lazy mode of a plain `tf.function`. A call that it does not run goes to TensorFlow, not to the pair.
-const ADOPTED_MODE: &str = "_adopted";
+/// A site whose calls skip op dispatch.
+struct Direct(Site<TensorFlow>);
 
-/// A site, and whether it has `ADOPTED_MODE`.
-struct Direct(Site<TensorFlow>, bool);
+/// The tensors of eager handles, if compiled code can be run on them now.
+///
+/// # Safety
+/// `context` and `handles` must be live for `'a`.
+unsafe fn ready_tensors<'a>(context: Context, handles: &[Handle]) -> Option<Vec<&'a Tensor>> {
+    // SAFETY: the caller vouches for both, and a handle keeps its tensor.
+    unsafe {
+        // Ops that an asynchronous executor has queued must run first.
+        if xr_eager_is_async(context) {
+            return None;
+        }
+        handles.iter().map(|&handle| Tensor::borrow(xr_eager_tensor(handle))).collect()
+    }
+}
 
 impl Direct {
+    fn compile(
+        &self,
+        runtime: Runtime,
+        arguments: &Arguments<TensorFlow>,
+    ) -> Result<Compilation<TensorFlow>> {
+        let _span = Span::new("XlaCompile", &self.0.request.function);
+        compile_on_device(&runtime.device(), &runtime, &runtime.device().resources(), &self.0, arguments)
+    }
+
     fn run(
         &self,
         runtime: Runtime,
@@ -154,12 +167,9 @@ impl Direct {
         if let Some(outputs) = site.run_again(&arguments, is_cancelled)? {
             return Ok(Some(outputs));
         }
-        let span = Span::new("XlaCompile", &site.request.function);
-        let compilation =
-            compile_on_device(&runtime.device(), &runtime, &runtime.device().resources(), site, &arguments)?;
-        drop(span);
+        let compilation = self.compile(runtime, &arguments)?;
         let outputs = site.run(&compilation, &arguments, is_cancelled)?;
-        if outputs.is_none() && !self.1 {
+        if outputs.is_none() {
             compilation.retract();
         }
         Ok(outputs)
@@ -175,21 +185,25 @@ impl CallSite for Direct {
     ) -> Result<Option<Vec<Handle>>> {
         // SAFETY: the caller keeps the context and the handles alive, and they keep the runtime and tensors.
         guarded(|| unsafe {
-            // Ops that an asynchronous executor has queued must run first.
-            if xr_eager_is_async(context) {
-                return Ok(None);
-            }
-            let tensors: Option<Vec<_>> =
-                arguments.iter().map(|&handle| Tensor::borrow(xr_eager_tensor(handle))).collect();
-            let Some(tensors) = tensors else { return Ok(None) };
+            let Some(tensors) = ready_tensors(context, arguments) else { return Ok(None) };
             let outputs = self.run(Runtime::new(xr_eager_runtime(context)), &tensors, is_cancelled)?;
             Ok(outputs
                 .map(|outputs| outputs.iter().map(|output| xr_eager_handle(context, output.raw())).collect()))
         })
     }
 
-    fn is_split(&self) -> bool {
-        self.0.is_split()
+    unsafe fn prepare(&self, context: Context, arguments: &[Handle]) -> Result<Coverage> {
+        // SAFETY: as for `call`.
+        guarded(|| unsafe {
+            let Some(tensors) = ready_tensors(context, arguments) else { return Ok(Coverage::Nothing) };
+            let runtime = Runtime::new(xr_eager_runtime(context));
+            let compilation = self.compile(runtime, &Arguments::new(&runtime, &tensors))?;
+            Ok(match compilation.executable() {
+                Some(_) => Coverage::Whole,
+                None if compilation.is_successful() => Coverage::Part,
+                None => Coverage::Nothing,
+            })
+        })
     }
 
     fn restart_random_streams(&self) {

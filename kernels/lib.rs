@@ -1,5 +1,6 @@
 //! The op library: registers `XlaCompile` and `XlaRun` when TensorFlow loads it.
 
+mod adoption;
 mod ahead;
 mod api;
 mod call;

@@ -11,6 +11,7 @@ use xlarun_proto::tensorflow::attr_value::Value;
 
 use crate::call::{Caller, Key, compute_async};
 use crate::context::Context;
+use crate::ops::SIGNPOST;
 use crate::status::{guarded, report, with_status};
 use crate::sys::*;
 use crate::values::Tensor;
@@ -29,9 +30,13 @@ pub fn register() -> Result<()> {
         );
         with_status(|status| TF_RegisterKernelBuilder(compile, builder, status))?;
         let builder = TF_NewAsyncKernelBuilder(run, cpu, None, Some(compute_run), None);
-        with_status(|status| TF_RegisterKernelBuilder(run, builder, status))
+        with_status(|status| TF_RegisterKernelBuilder(run, builder, status))?;
+        let builder = TF_NewKernelBuilder(SIGNPOST.as_ptr(), cpu, None, Some(do_nothing), None);
+        with_status(|status| TF_RegisterKernelBuilder(SIGNPOST.as_ptr(), builder, status))
     }
 }
+
+extern "C" fn do_nothing(_: *mut c_void, _: *mut TF_OpKernelContext) {}
 
 fn request(node: &NodeDef) -> Result<Request> {
     let attr = |name: &str| node.attr.get(name).and_then(|attr| attr.value.as_ref());

@@ -1,4 +1,4 @@
-//! The definitions and shape functions of `XlaCompile` and `XlaRun`.
+//! The definitions and shape functions of the ops.
 
 use std::ffi::CStr;
 
@@ -17,7 +17,18 @@ struct Definition {
     shapes: ShapeFunction,
 }
 
-const DEFINITIONS: [Definition; 2] = [
+/// An op that does nothing. Its name is the only way to put advice in TensorFlow's error for a model that is
+/// loaded without this library.
+pub const SIGNPOST: &CStr = c"XlaCompile_needs_import_xlarun_or_libxlarun_so";
+
+const DEFINITIONS: [Definition; 3] = [
+    Definition {
+        name: SIGNPOST,
+        inputs: &[],
+        outputs: &[],
+        attrs: &[],
+        shapes: TF_ShapeInferenceContextSetUnknownShape,
+    },
     Definition {
         name: c"XlaCompile",
         inputs: &[c"args: Targs"],
@@ -59,7 +70,8 @@ pub fn register() -> Result<()> {
             op.inputs.iter().for_each(|input| TF_OpDefinitionBuilderAddInput(builder, input.as_ptr()));
             op.outputs.iter().for_each(|output| TF_OpDefinitionBuilderAddOutput(builder, output.as_ptr()));
             op.attrs.iter().for_each(|attr| TF_OpDefinitionBuilderAddAttr(builder, attr.as_ptr()));
-            TF_OpDefinitionBuilderSetIsStateful(builder, true);
+            TF_OpDefinitionBuilderSetIsStateful(builder, op.name != SIGNPOST);
+            xr_exempt_from_colocation(op.name.as_ptr());
             TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, Some(op.shapes));
             TF_RegisterOpDefinition(builder, status);
         })

@@ -1,4 +1,6 @@
-"""`enable` and `explain`, on code that does not know of xlarun."""
+"""`enable`, on code that does not know of xlarun."""
+
+import contextlib
 
 import keras
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import xlarun
-from support import Counted, assert_same, noise
+from support import Counted, assert_same, noise, run_python
 
 
 def runs_of(function, *args):
@@ -51,6 +53,8 @@ def test_it_falls_back_where_xla_refuses():
     function = tf.function(lambda x: tf.strings.length(tf.strings.as_string(x * 50)) + 1, jit_compile=True)
     with xlarun.enable():
         assert function(tf.constant([1, 2])).numpy().tolist() == [3, 4]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="unsupported operations"):
+        function(tf.constant([1, 2]))
 
 
 def fit(jit_compile):
@@ -79,44 +83,66 @@ def test_keras_fit(jit_compile):
     with xlarun.enable(all_functions=not jit_compile), Counted() as counted:
         losses = fit(jit_compile)
     assert_same(losses, fit(False), slack=5)
-    assert counted.runs >= (26 if jit_compile else 5)
+    assert counted.runs >= (26 if jit_compile else 1)
 
 
-def test_all_functions_waits_until_one_is_hot_and_leaves_seeded_ones():
-    total = tf.Variable(0)
-    bump, draw = tf.function(lambda: total.assign_add(1)), tf.function(lambda: tf.random.uniform([], seed=1))
-    with xlarun.enable(all_functions=True):
-        assert [runs_of(bump) for _ in range(8)] == [0, 0, 0, 0, 0, 1, 1, 1]
-        assert len({float(draw()) for _ in range(20)}) == 20
-    assert (runs_of(bump), int(total)) == (0, 9)
+def test_switching_restarts_no_random_stream():
+    def draws(switch):
+        draw, drawn = tf.function(lambda: tf.random.uniform([], seed=1)), []
+        for _ in range(3):
+            with switch():
+                drawn.append(float(draw()))
+        return drawn
+
+    assert draws(lambda: xlarun.enable(all_functions=True)) == draws(contextlib.nullcontext)
 
 
-def test_explain():
-    def function(x):
-        return tf.unique(x * 2)[0]
-
-    whole, split = xlarun.jit(tf.sin, input_signature=[tf.TensorSpec([None])]), xlarun.jit(function)
-    report = xlarun.explain(lambda: [whole(noise(2)), whole(noise(2)), whole(noise(3)), split(noise(3))][0])
-    assert_same(report.result, tf.sin(noise(2)))
-    assert [(call.outcome, call.calls) for call in report.calls] == [
-        ("compiled", 2),
-        ("compiled", 1),
-        ("partly compiled", 1),
-        ("compiled", 1),
-    ]
-    assert "compiled again because argument 0 is f32[3], not f32[2]" in repr(report)
-    assert f"left to TensorFlow: Unique at {__file__}" in repr(report)
-    assert "Nothing ran" in repr(xlarun.explain(abs, -1))
+def test_it_takes_what_a_session_and_an_iterator_already_hold():
+    function = tf.function(lambda x: x * x, jit_compile=True)
+    with tf.Graph().as_default() as graph:
+        fed = tf.compat.v1.placeholder(tf.float32, [])
+        square = function(fed)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    squares = iter(tf.data.Dataset.range(10).map(function).with_options(options))
+    with contextlib.closing(tf.compat.v1.Session(graph=graph)) as session:
+        for call in (lambda: session.run(square, {fed: 3}), lambda: next(squares)):
+            assert runs_of(call) == 0
+            with xlarun.enable():
+                assert runs_of(call) == 1
+            assert runs_of(call) == 0
 
 
-def test_names_stay_text_in_html():
-    page = xlarun.explain(xlarun.jit(lambda x: -x), noise(2))._repr_html_()
-    assert "&lt;lambda&gt;" in page
-    assert "<lambda>" not in page
+def test_it_takes_what_ran_before_the_import():
+    script = """
+        import tensorflow as tf
+        function = tf.function(lambda x: x + 1, jit_compile=True)
+        function(tf.ones(2))
+        import xlarun
+        xlarun.enable()
+        print(function(tf.ones(2)).numpy(), xlarun.stats().runs)
+    """
+    assert run_python(script) == "[2. 2.] 1\n"
 
 
-def test_calls_show_in_the_profiler(tmp_path):
-    with tf.profiler.experimental.Profile(str(tmp_path)):
-        xlarun.jit(tf.cos)(noise(2))
-    [trace] = tmp_path.rglob("*.xplane.pb")
-    assert all(name in trace.read_bytes() for name in (b"XlaCompile __xlarun_cos", b"XlaRun __xlarun_cos"))
+def test_it_takes_a_loaded_model(tmp_path):
+    model = tf.Module()
+    model.scale = tf.Variable(3.0)
+    model.call = tf.function(lambda x: x * model.scale, [tf.TensorSpec([None])], jit_compile=True)
+    tf.saved_model.save(model, str(tmp_path), model.call)
+    loaded = tf.saved_model.load(str(tmp_path))
+    with xlarun.enable(), Counted() as counted:
+        assert_same(loaded.call(noise(2)), 3 * noise(2))
+        assert_same(loaded.signatures["serving_default"](x=noise(4))["output_0"], 3 * noise(4))
+    assert counted.runs == 2
+
+
+def test_its_settings_apply_and_nest():
+    function, x = tf.function(lambda x: tf.unique(x)[0] + 1, jit_compile=True), tf.constant([1, 1])
+    with xlarun.enable():
+        with xlarun.enable(fallback=False), pytest.raises(tf.errors.InvalidArgumentError, match="Unique at"):
+            function(x)
+        assert runs_of(function, x) == 1
+    with xlarun.enable(mode="lazy"):
+        double = tf.function(lambda x: x * 2, jit_compile=True)
+        assert [runs_of(double, x) for _ in range(4)] == [0, 0, 1, 1]

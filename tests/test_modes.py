@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 import tensorflow as tf
 
 import xlarun
@@ -67,7 +68,22 @@ def test_many_compiles_give_one_warning(capfd):
     for size in range(1, 40):
         compiled(tf.ones(size))
     [warning] = capfd.readouterr().err.splitlines()
-    assert "argument 0 is f32[16], not f32[15]" in warning
+    assert "argument x is f32[16], not f32[15]" in warning
+
+
+@pytest.mark.parametrize(
+    ("arguments", "change"),
+    [
+        (lambda size: ({"a": tf.ones(size)}, 2), "argument batch['a'] is float32[16], not float32[15]"),
+        (lambda size: ({"a": tf.ones(2)}, size), "argument scale is the Python value 16, not"),
+    ],
+)
+def test_many_traces_give_one_warning(capfd, arguments, change):
+    compiled = xlarun.jit(lambda batch, scale: batch["a"] * scale)
+    for size in range(1, 40):
+        compiled(*arguments(size))
+    [warning] = capfd.readouterr().err.splitlines()
+    assert change in warning
 
 
 def test_ctrl_c_stops_a_loop():

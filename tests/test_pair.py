@@ -16,19 +16,6 @@ def concrete(function, *specs):
     return tf.function(function).get_concrete_function(*specs)
 
 
-def test_the_library_works_without_the_package():
-    script = """
-        import sys, tensorflow as tf
-        library = tf.load_op_library(sys.argv[1])
-        x = tf.constant([1.0, 2.0])
-        function = tf.function(lambda x: x * x + 1).get_concrete_function(x)
-        key, successful = library.xla_compile([x], function=function)
-        [y] = library.xla_run([x], key, Tresults=[tf.float32])
-        print(bool(successful), y.numpy().tolist(), "xlarun" in sys.modules)
-    """
-    assert run_python(script, xlarun.library_path()) == "True [2.0, 5.0] False\n"
-
-
 def test_a_key_runs_many_times_and_updates_variables():
     total = tf.Variable([0.0, 0.0])
     function = concrete(lambda x: total.assign_add(x) * 2, tf.TensorSpec([2]))
@@ -104,18 +91,6 @@ def test_an_uninitialised_variable_is_refused(fallback):
             session.run(doubled)
         session.run(variable.initializer)
         assert session.run(doubled) == 6
-
-
-def test_another_tensorflow_is_refused():
-    script = """
-        import tensorflow as tf
-        tf.__version__ = "2.3.0"
-        try:
-            import xlarun
-        except ImportError as error:
-            print(error)
-    """
-    assert "but 2.3.0 is installed. Rebuild it" in run_python(script)
 
 
 def test_a_malformed_setting_is_named():

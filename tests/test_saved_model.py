@@ -1,5 +1,8 @@
-"""Compiled functions in SavedModels, and under `tf.distribute`."""
+"""Compiled functions in SavedModels."""
 
+import shutil
+
+import keras
 import pytest
 import tensorflow as tf
 
@@ -34,6 +37,22 @@ def test_a_saved_model_serves_and_trains_in_a_new_process(tmp_path):
     assert run_python(script, tmp_path) == "[1, 5]\n[2.0, 2.0, 2.0] 4 0\n"
 
 
+def test_without_the_library_the_error_says_what_to_load(tmp_path):
+    model = Model(xlarun.jit)
+    tf.saved_model.save(model, str(tmp_path), model.predict)
+    script = """
+        import sys, tensorflow as tf
+        for load in tf.saved_model.load, lambda path: tf.compat.v1.saved_model.load(session, ["serve"], path):
+            try:
+                with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                    load(sys.argv[1])
+                    session.run("StatefulPartitionedCall:0", {"serving_default_x:0": [[1, 2, 3]]})
+            except Exception as error:
+                print(error)
+    """
+    assert run_python(script, tmp_path).count("XlaCompile_needs_import_xlarun_or_libxlarun_so") == 2
+
+
 def test_methods_are_saved(tmp_path):
     class Counter(tf.Module):
         def __init__(self):
@@ -66,26 +85,70 @@ def test_the_converter_leaves_the_original_alone(tmp_path):
     assert before == {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
 
 
-def test_a_mirrored_strategy():
-    script = """
-        import tensorflow as tf, xlarun
-        [cpu] = tf.config.list_physical_devices("CPU")
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-        with strategy.scope():
-            weight = tf.Variable(1.0, aggregation=tf.VariableAggregation.SUM)
+def test_the_converter_is_a_command_that_keeps_assets_and_tables(tmp_path):
+    words, old, new = tmp_path / "words.txt", tmp_path / "old", tmp_path / "new"
+    words.write_text("zero\none\ntwo\n")
+    model, column = tf.Module(), tf.lookup.TextFileIndex
+    source = tf.lookup.TextFileInitializer(
+        str(words), tf.string, column.WHOLE_LINE, tf.int64, column.LINE_NUMBER
+    )
+    model.table, model.rows = tf.lookup.StaticHashTable(source, 0), tf.Variable([1.0, 2.0, 4.0])
+    embed = tf.function(lambda text: {"y": tf.gather(model.rows, model.table[text]) * 2})
+    tf.saved_model.save(model, str(old), embed.get_concrete_function(tf.TensorSpec([None], tf.string)))
+    (old / "assets.extra").mkdir()
+    (old / "assets.extra/requests").write_text("for a server")
+    run_python("import runpy; runpy.run_module('xlarun.convert', run_name='__main__')", old, new)
+    shutil.rmtree(old)
+    words.unlink()
+    loaded = tf.saved_model.load(str(new))
+    with Counted() as counted:
+        result = loaded.signatures["serving_default"](text=tf.constant(["two", "one"]))
+    assert (result["y"].numpy().tolist(), counted.runs) == ([8.0, 4.0], 1)
+    assert (new / "assets.extra/requests").read_text() == "for a server"
 
-        @xlarun.jit
-        def gradient(x):
-            with tf.GradientTape() as tape:
-                loss = (weight * x) ** 2
-            return tape.gradient(loss, weight)
 
-        def step():
-            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-            weight.assign_sub(0.01 * gradient(tf.cast(replica + 1, tf.float32)))
+def test_the_converter_takes_a_keras_export(tmp_path):
+    model = keras.Sequential(
+        [keras.Input([3], name="x"), keras.layers.Dense(4, "relu"), keras.layers.Dense(2)]
+    )
+    model.export(tmp_path / "old", verbose=False)
+    convert(tmp_path / "old", tmp_path / "new")
+    old, new = (tf.saved_model.load(str(tmp_path / name)) for name in ("old", "new"))
+    for name, signature in old.signatures.items():
+        assert new.signatures[name].structured_input_signature == signature.structured_input_signature
+        with Counted() as counted:
+            assert_same(new.signatures[name](x=noise(5, 3)), signature(x=noise(5, 3)))
+        assert (counted.runs, counted.fallbacks) == (1, 0)
 
-        tf.function(lambda: strategy.run(step))()
-        print([round(float(copy), 3) for copy in weight.values], xlarun.stats().runs)
-    """
-    assert run_python(script) == "[0.9, 0.9] 2\n"
+
+def export_with_tensorflow_1(folder, use_resource):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 3])
+        y = x * v1.get_variable("scale", initializer=[1.0, 2.0, 3.0], use_resource=use_resource)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(folder), {"rows": x}, {"scaled": y})
+
+
+def test_the_converter_refuses_reference_variables(tmp_path):
+    export_with_tensorflow_1(tmp_path / "old", use_resource=False)
+    with pytest.raises(ValueError, match="reference variables"):
+        convert(tmp_path / "old", tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_converter_takes_a_model_of_tensorflow_1(tmp_path):
+    export_with_tensorflow_1(tmp_path / "old", use_resource=True)
+    convert(tmp_path / "old", tmp_path / "new")
+    loaded = tf.saved_model.load(str(tmp_path / "new"))
+    with Counted() as counted:
+        result = loaded.signatures["serving_default"](rows=noise(2, 3))
+    assert_same(result, {"scaled": noise(2, 3) * [1.0, 2.0, 3.0]})
+    assert (counted.runs, counted.fallbacks) == (1, 0)
+
+
+def test_the_converter_writes_nothing_in_the_original(tmp_path):
+    model = Model(tf.function)
+    tf.saved_model.save(model, str(tmp_path), model.predict)
+    with pytest.raises(ValueError, match="is inside"):
+        convert(tmp_path, tmp_path / "assets" / "new")

@@ -58,7 +58,8 @@ const XrTensor* xr_list_elements(const XrTensor* tensor, size_t* count, int* dty
 void xr_list_new(int dtype, const size_t* dims, size_t rank, const XrTensor* elements, size_t count,
                  XrTensor* out);
 
-// Variables. The lookup gives a new reference, or null and whether the handle is a variable's.
+// Variables. The lookup gives a new reference, or null and whether the handle is that of a variable
+// in this process's own memory.
 XrVariable* xr_variable_lookup(XrRuntime* runtime, const XrTensor* handle, bool* is_variable);
 void xr_variable_release(XrVariable* variable);
 void xr_variable_lock(XrVariable* variable, bool exclusive);
@@ -75,6 +76,9 @@ void* xr_key_object(const XrTensor* handle);  // Null if the handle is not a key
 // Shows `use` the manager's compiler, which is `fresh` if it had none.
 void xr_resources_compiler(XrResources* resources, XrOwned fresh, void* user,
                            void (*use)(void* user, void* compiler), TF_Status* status);
+
+// Lets an op take resources from several devices, as a function call can.
+void xr_exempt_from_colocation(const char* op);
 
 // Op contexts.
 const XrTensor* xr_context_input(TF_OpKernelContext* context, int index);
@@ -132,12 +136,12 @@ void* xr_eager_handle(void* context, const XrTensor* tensor);
 int64_t xr_trace_begin(XrBytes activity, XrBytes function);
 void xr_trace_end(int64_t id);
 
-// Calls that would run on XLA. `create` takes the NameAttrList of the function and returns a kernel, or
-// null to leave the call to XLA. `compute` finishes as an asynchronous kernel of the C API does.
+// Calls that would run on XLA. `create` takes the function's name and returns a kernel. `compute` finishes
+// as an asynchronous kernel of the C API does, or else returns false and leaves the call and `done` to XLA.
 struct XrInterceptor {
   bool (*is_on)();
   void* (*create)(XrBytes function);
-  void (*compute)(void* kernel, TF_OpKernelContext* context, TF_AsyncOpKernelDoneCallback* done);
+  bool (*compute)(void* kernel, TF_OpKernelContext* context, TF_AsyncOpKernelDoneCallback* done);
   void (*drop)(void* kernel);
 };
 void xr_intercept_calls(XrInterceptor interceptor);

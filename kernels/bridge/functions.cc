@@ -1,5 +1,6 @@
 // Op contexts, function libraries, single CPU kernels and TensorFlow's executor.
 #include "common.h"
+#include "tensorflow/core/common_runtime/input_colocation_exemption_registry.h"
 #include "tensorflow/core/common_runtime/single_threaded_cpu_device.h"
 #include "tensorflow/core/grappler/optimizers/meta_optimizer.h"
 #include "tensorflow/core/public/version.h"
@@ -13,6 +14,8 @@ struct XrExecutor {
   tf::FunctionLibraryDefinition library;
   tf::FunctionLibraryRuntime::Handle handle = tf::kInvalidHandle;
 };
+
+void xr_exempt_from_colocation(const char* op) { tf::InputColocationExemptionRegistry::Global()->Register(op); }
 
 const XrTensor* xr_context_input(TF_OpKernelContext* context, int index) {
   return Wrap(&Unwrap(context)->input(index));
@@ -124,7 +127,7 @@ XrExecutor* xr_executor_new(TF_OpKernelContext* context, const XrLibrary* librar
       bool is_handle = input.dtype() == tf::DT_RESOURCE && input.NumElements() > 0;
       options.input_devices.push_back(is_handle ? input.flat<tf::ResourceHandle>()(0).device() : options.target);
     }
-    
+
     if (const tf::ConfigProto* config = Unwrap(runtime)->config_proto()) options.config_proto = *config;
     options.config_proto.set_allow_soft_placement(true);
     if (optimize) {

@@ -1,4 +1,5 @@
 // Tensors, lists, variables and resources.
+#include "absl/strings/match.h"
 #include "common.h"
 #include "tensorflow/core/common_runtime/device_mgr.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
@@ -85,7 +86,8 @@ void xr_list_new(int dtype, const size_t* dims, size_t rank, const XrTensor* ele
 
 XrVariable* xr_variable_lookup(XrRuntime* runtime, const XrTensor* tensor, bool* is_variable) {
   const tf::ResourceHandle* handle = xlarun::HandleIn(tensor);
-  *is_variable = handle != nullptr && handle->hash_code() == tf::TypeIndex::Make<tf::Var>().hash_code();
+  *is_variable = handle != nullptr && handle->hash_code() == tf::TypeIndex::Make<tf::Var>().hash_code() &&
+                 absl::StrContains(handle->device(), "CPU:");
   if (!*is_variable) return nullptr;
   if (handle->IsRefCounting()) {
     handle->resource()->Ref();

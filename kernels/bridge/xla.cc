@@ -1,64 +1,10 @@
-// XlaCompiler on single nodes, the text of HLO, and the hook on calls that would run on XLA.
+// XlaCompiler on single nodes, and the text of HLO.
 #include "common.h"
-#include "tensorflow/compiler/jit/xla_kernel_creator.h"
 #include "tensorflow/compiler/tf2xla/xla_compiler.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
-#include "tensorflow/core/common_runtime/function.h"
-#include "tensorflow/core/framework/node_properties.h"
 #include "xla/hlo/ir/hlo_module.h"
 
 namespace {
-
-class InterceptedCall : public tf::AsyncOpKernel {
- public:
-  InterceptedCall(tf::OpKernelConstruction* construction, XrInterceptor interceptor, void* kernel)
-      : AsyncOpKernel(construction), compute_(interceptor.compute), kernel_(kernel, interceptor.drop) {}
-
-  void ComputeAsync(tf::OpKernelContext* context, DoneCallback done) override {
-    // Running it through the C API deletes it.
-    auto* kept = new DoneCallback(std::move(done));
-    compute_(kernel_.get(), Wrap(context), reinterpret_cast<TF_AsyncOpKernelDoneCallback*>(kept));
-  }
-
- private:
-  const decltype(XrInterceptor::compute) compute_;
-  const std::shared_ptr<void> kernel_;
-};
-
-class InterceptingCreator : public tf::XlaKernelCreator {
- public:
-  explicit InterceptingCreator(XrInterceptor interceptor) : interceptor_(interceptor) {}
-
-  bool CanCreateKernel(const tf::FunctionLibraryRuntime& runtime,
-                       const std::shared_ptr<const tf::NodeProperties>& node) const override {
-    if (node->node_def.op() != "XlaLaunch") return XlaKernelCreator::CanCreateKernel(runtime, node);
-    return runtime.device()->device_type() == tf::DEVICE_CPU && interceptor_.is_on();
-  }
-
-  absl::Status CreateKernel(tf::FunctionLibraryRuntime* runtime, const std::shared_ptr<const tf::NodeProperties>& node,
-                            std::unique_ptr<tf::OpKernel>* created) const override {
-    tf::Device* device = runtime->device();
-    tf::NameAttrList function;
-    TF_RETURN_IF_ERROR(node->node_def.op() == "XlaLaunch"
-                           ? tf::GetNodeAttr(node->node_def, "function", &function)
-                           : tf::NameAndAttrsFromFunctionCall(node->node_def, &function));
-    bool on_cpu = device->device_type() == tf::DEVICE_CPU;
-    void* kernel = on_cpu ? interceptor_.create(Bytes(function.SerializeAsString())) : nullptr;
-    if (kernel == nullptr) return XlaKernelCreator::CreateKernel(runtime, node, created);
-
-    tf::MemoryTypeVector inputs(node->input_types.size(), tf::HOST_MEMORY);
-    tf::MemoryTypeVector outputs(node->output_types.size(), tf::HOST_MEMORY);
-    absl::Status status;
-    tf::OpKernelConstruction construction(tf::DEVICE_CPU, device, device->GetAllocator({}), runtime,
-                                          device->resource_manager(), node, inputs, outputs,
-                                          runtime->graph_def_version(), &status);
-    *created = std::make_unique<InterceptedCall>(&construction, interceptor_, kernel);
-    return status;
-  }
-
- private:
-  const XrInterceptor interceptor_;
-};
 
 absl::Status ToArgument(const XrXlaInput& input, tf::XlaArgument* argument) {
   argument->type = static_cast<tf::DataType>(input.dtype);
@@ -132,8 +78,4 @@ void xr_hlo_text(XrBytes module, XrSink sink, TF_Status* status) {
     sink.write(sink.to, Bytes(parsed->ToString()));
     return absl::OkStatus();
   });
-}
-
-void xr_intercept_calls(XrInterceptor interceptor) {
-  tf::RegisterDefaultCustomKernelCreator(new InterceptingCreator(interceptor));
 }

@@ -6,143 +6,184 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, function_pb2
-from tensorflow.python.eager import cancellation, context
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.eager import cancellation, context, execute
+from tensorflow.python.framework import config
 from tensorflow.python.framework import ops as graph_ops
+from tensorflow.python.ops import summary_ops_v2
 
-from xlarun import _native
+from xlarun import _explain, _native
+from xlarun._race import Budget, Race
 from xlarun._staging import Settings
 
-_SETTINGS = Settings(mode="_adopted")
-# A function's first calls run on TensorFlow, the next on xlarun, and the rest on whichever was faster.
-_CALLS_ON_TENSORFLOW = 3
-_CALLS_ON_TRIAL = 12
-_REQUIRED_GAIN = 1.02
+# How many sets of shapes are remembered for one function.
+_MAX_FORMS = 1024
+# Grappler would rewrite the function under a pair, with fused ops that only TensorFlow has kernels for.
+_WITHOUT_GRAPPLER = (
+    "config_proto",
+    config_pb2.ConfigProto(
+        allow_soft_placement=True, graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+    ).SerializeToString(),
+)
+
+
+class _Form(Race):
+    """One set of shapes."""
+
+    coverage: str | None = None
+    """How much of the function is compiled for them, once that has been tried."""
 
 
 class _Candidate:
-    """One function, and the shortest call that it has had on each engine."""
+    """One function of an eager context."""
 
-    def __init__(self) -> None:
-        self.calls = 0
-        self.on_tensorflow = self.on_xlarun = float("inf")
-        self.site: _native.Site | None = None
-        self.is_rejected = False
-        self.pair: bytes | None = None
-        """A function that runs it under the op pair, for when it is compiled only in part."""
+    def __init__(self, eager: context.Context, name: bytes) -> None:
+        self._eager, self._name = eager, name
+        self.forms: dict[int, _Form] = {}
+        self.objection: str | None = None
+        self.is_compiled_anyway = False
+        self.compile_seconds = 0.0
+        self._sites: tuple[_native.Site, _native.Site] | None = None
+        """One that compiles new shapes at once, and one that waits for a new value to recur."""
+        self._pair: str | None = None
+
+    def prepare(self, form: _Form, inputs: Sequence[Any]) -> None:
+        """Compiles for these inputs, or finds that it must not. A failure is only a reason not to."""
+        form.coverage = "nothing"
+        try:
+            if self._sites is None and (objection := self._find_objection()):
+                self.objection = objection
+                return
+            handle, name, order = self._eager._handle, self._name.decode(), list(range(len(inputs)))
+            self._sites = self._sites or (
+                _native.Site(handle, name, Settings(mode="strict"), order, []),
+                _native.Site(handle, name, Settings(mode="lazy"), order, []),
+            )
+            start = time.perf_counter()
+            form.coverage = self._sites[0].prepare(inputs)
+            self.compile_seconds = time.perf_counter() - start
+        except tf.errors.OpError as error:
+            self.objection = error.message
+
+    def run(self, form: _Form, inputs: Sequence[Any], output_count: int) -> Any:
+        """Runs on xlarun, which the function is prepared for."""
+        is_direct = form.coverage == "whole"
+        if is_direct and self._sites and (outputs := self._sites[1].call(inputs)) is not None:
+            return outputs or None
+        self._pair = self._pair or _add_pair(self._eager, self._name)
+        return execute.execute(self._pair, output_count, inputs, _WITHOUT_GRAPPLER, self._eager) or None
+
+    def release(self) -> None:
+        """Removes what this added to the context."""
+        if self._pair:
+            context.Context.remove_function(self._eager, self._pair)
+
+    def _find_objection(self) -> str | None:
+        function = self._eager.get_function_def(self._name)
+        must_compile = function.attr.get("_XlaMustCompile")
+        if (must_compile and must_compile.b) or any(node.op == "XlaRun" for node in function.node_def):
+            self.is_compiled_anyway = True
+            return "it is compiled anyway"
+        if len(self._eager.list_logical_devices()) > 1:
+            return "the process has several devices"
+        return _native.objection_to_adopting(self._eager._handle, self._name.decode())
 
 
 class Adopter:
     """Stands in for the two methods through which an eager context calls and drops functions."""
 
     def __init__(self, eager: context.Context) -> None:
-        self._eager = eager
+        self._eager, self._budget = eager, Budget()
         self._candidates: dict[bytes, _Candidate] = {}
 
     def install(self) -> None:
         """Shadows the context's methods."""
         self._eager.call_function, self._eager.remove_function = self._call, self._remove
 
-    @staticmethod
-    def remove_from(eager: context.Context) -> None:
-        """Undoes `install`, if it was done."""
-        if (call := vars(eager).pop("call_function", None)) is not None:
-            del eager.remove_function
-            for name in list(call.__self__._candidates):
-                call.__self__._forget(name)
-
-    def _forget(self, name: bytes) -> None:
-        candidate = self._candidates.pop(name, None)
-        if candidate and candidate.pair:
-            context.Context.remove_function(self._eager, candidate.pair)
+    def uninstall(self) -> None:
+        """Undoes `install`."""
+        del self._eager.call_function, self._eager.remove_function
+        while self._candidates:
+            self._candidates.popitem()[1].release()
 
     def _remove(self, name: str | bytes) -> None:
-        self._forget(tf.compat.as_bytes(name))
+        if candidate := self._candidates.pop(tf.compat.as_bytes(name), None):
+            candidate.release()
         context.Context.remove_function(self._eager, name)
 
     def _call(self, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
-        eager = self._eager
-        candidate = self._candidates.get(name) or self._candidates.setdefault(name, _Candidate())
-        if (
-            candidate.is_rejected
-            or eager.device_name
-            or eager.op_callbacks
-            or cancellation.context() is not None
-        ):
+        eager, form = self._eager, None
+        candidate = self._candidates.get(name) or self._candidates.setdefault(name, _Candidate(eager, name))
+        objection = candidate.objection or _objection_to_now(eager)
+        if not objection:
+            form = self._form(candidate, tensor_inputs)
+            objection = candidate.objection or ("none of it compiles" if form.coverage == "nothing" else None)
+        if objection or form is None:
+            if _explain.listeners and objection and not candidate.is_compiled_anyway:
+                _explain.note_declined(name, objection)
             return context.Context.call_function(eager, name, tensor_inputs, num_outputs)
-        candidate.calls += 1
-        if candidate.calls > _CALLS_ON_TENSORFLOW and candidate.site is None:
-            if not self._is_eligible(name):
-                candidate.is_rejected = True
-                return context.Context.call_function(eager, name, tensor_inputs, num_outputs)
-            candidate.site = _native.Site(
-                eager._handle, name.decode(), _SETTINGS, list(range(len(tensor_inputs))), []
-            )
 
-        start, site = time.perf_counter(), candidate.site
-        if site is not None and candidate.pair is None and (outputs := site.call(tensor_inputs)) is not None:
-            is_ours = True
+        if _explain.listeners and not form.is_on_xlarun:
+            _explain.note_declined(name, _why_on_tensorflow(form))
+        start = time.perf_counter()
+        if form.is_on_xlarun:
+            outputs = candidate.run(form, tensor_inputs, num_outputs)
         else:
-            if site is not None and candidate.pair is None and site.is_split():
-                candidate.pair = self._add_pair(name)
-            is_ours = candidate.pair is not None
-            outputs = context.Context.call_function(eager, candidate.pair or name, tensor_inputs, num_outputs)
-        seconds = time.perf_counter() - start
+            outputs = context.Context.call_function(eager, name, tensor_inputs, num_outputs)
+        form.record(time.perf_counter() - start, candidate.compile_seconds)
+        return outputs
 
-        if not is_ours:
-            candidate.on_tensorflow = min(candidate.on_tensorflow, seconds)
-        else:
-            candidate.on_xlarun = min(candidate.on_xlarun, seconds)
-        if (
-            candidate.calls == _CALLS_ON_TENSORFLOW + _CALLS_ON_TRIAL
-            and candidate.on_xlarun * _REQUIRED_GAIN > candidate.on_tensorflow
-        ):
-            candidate.is_rejected, candidate.site = True, None
-        return outputs or None
+    def _form(self, candidate: _Candidate, inputs: Sequence[Any]) -> _Form:
+        """The state for these inputs' shapes, compiled if it is xlarun's turn."""
+        key = _native.hash_of_shapes(inputs)
+        if (form := candidate.forms.get(key)) is None:
+            if len(candidate.forms) >= _MAX_FORMS:
+                candidate.forms = {key: form for key, form in list(candidate.forms.items()) if form.coverage}
+            form = candidate.forms.setdefault(key, _Form(self._budget))
+        if form.is_on_xlarun and form.coverage is None:
+            start = time.perf_counter()
+            candidate.prepare(form, inputs)
+            self._budget.add(start - time.perf_counter())
+        return form
 
-    def _is_eligible(self, name: bytes) -> bool:
-        """Not if it is compiled already, spans devices, or has a random stream that would start again."""
-        if len(self._eager.list_logical_devices()) > 1:
-            return False
-        pending, seen = [name.decode()], set()
-        while pending:
-            if (current := pending.pop()) in seen or not self._eager.has_function(current):
-                continue
-            seen.add(current)
-            function = self._eager.get_function_def(current)
-            if len(seen) == 1 and "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b:
-                return False
-            for node in function.node_def:
-                if node.op == "XlaRun" or node.op.startswith("Collective"):
-                    return False
-                for key, value in node.attr.items():
-                    if key in ("seed", "seed2") and value.i:
-                        return False
-                    pending += [callee.name for callee in (value.func, *value.list.func) if callee.name]
-        return True
 
-    def _add_pair(self, name: bytes) -> bytes:
-        signature = self._eager.get_function_def(name).signature
-        pair = function_pb2.FunctionDef(signature=signature, control_ret={"xlarun": "xlarun"})
-        pair.signature.name += f"_paired_{graph_ops.uid()}"
-        pair.signature.is_stateful = True
-        pair.signature.control_output[:] = ["xlarun"]
-        pair.ret.update(
-            {output.name: f"xlarun:results:{index}" for index, output in enumerate(signature.output_arg)}
-        )
+def _objection_to_now(eager: context.Context) -> str | None:
+    """Why no function may move to xlarun, as things stand on this thread."""
+    state = eager._thread_local_data
+    if state.device_name:
+        return "it is called in a device scope"
+    if state.op_callbacks or summary_ops_v2._current_trace_context or cancellation.context() is not None:
+        return "TensorFlow is tracing its calls, or may cancel them"
+    if config.is_op_determinism_enabled():
+        return "op determinism is on, and a choice by timing would change the rounding from run to run"
+    return None
 
-        def types(arguments: Sequence[Any]) -> attr_value_pb2.AttrValue:
-            return attr_value_pb2.AttrValue(list={"type": [argument.type for argument in arguments]})
 
-        inputs, taken = (
-            [argument.name for argument in signature.input_arg],
-            {"Targs": types(signature.input_arg)},
-        )
-        compile_op = pair.node_def.add(name="xlarun_compile", op="XlaCompile", input=inputs, attr=taken)
-        compile_op.attr["function"].func.name = name
-        compile_op.attr["mode"].s = b"lazy"
-        attributes = {**taken, "Tresults": types(signature.output_arg)}
-        pair.node_def.add(
-            name="xlarun", op="XlaRun", input=[*inputs, "xlarun_compile:key:0"], attr=attributes
-        )
-        self._eager.add_function_def(pair)
-        return str(pair.signature.name).encode()
+def _why_on_tensorflow(form: _Form) -> str:
+    if form.xlarun_seconds is None:
+        return "it is not hot yet"
+    return "xlarun was no faster" if form.is_lost else "TensorFlow is timed again now and then"
+
+
+def _add_pair(eager: context.Context, name: bytes) -> str:
+    """Adds to the context a function that runs the named one under the op pair, and returns its name."""
+    signature = eager.get_function_def(name).signature
+    pair = function_pb2.FunctionDef(signature=signature, control_ret={"xlarun": "xlarun"})
+    pair.signature.name += f"_paired_{graph_ops.uid()}"
+    pair.signature.is_stateful = True
+    pair.signature.control_output[:] = ["xlarun"]
+    for index, output in enumerate(signature.output_arg):
+        pair.ret[output.name] = f"xlarun:results:{index}"
+
+    def types(arguments: Sequence[Any]) -> attr_value_pb2.AttrValue:
+        return attr_value_pb2.AttrValue(list={"type": [argument.type for argument in arguments]})
+
+    inputs = [argument.name for argument in signature.input_arg]
+    attributes = {"Targs": types(signature.input_arg)}
+    compile_op = pair.node_def.add(name="xlarun_compile", op="XlaCompile", input=inputs, attr=attributes)
+    compile_op.attr["function"].func.name = name
+    compile_op.attr["mode"].s = b"lazy"
+    attributes["Tresults"] = types(signature.output_arg)
+    pair.node_def.add(name="xlarun", op="XlaRun", input=[*inputs, "xlarun_compile:key:0"], attr=attributes)
+    eager.add_function_def(pair)
+    return str(pair.signature.name)

@@ -8,6 +8,11 @@ from xlarun._staging import Settings, require_type
 
 _State = tuple[Settings, bool] | None
 _state: _State = None
+_adopter: Adopter | None = None
+
+# From here on TensorFlow makes kernels that can be switched. Any that it has already must be made again.
+_native.intercept(None)
+_has_older_kernels = context.context()._initialized and bool(context.context().list_function_names())
 
 
 class Enabled:
@@ -26,12 +31,11 @@ class Enabled:
 def enable(all_functions: bool = False, mode: str = "strict", fallback: bool = True) -> Enabled:
     """Runs on xlarun every `jit_compile=True` and `tf.xla.experimental.compile` of the process.
 
-    It applies to functions that have already run, but not to graphs that a `Session` has. Like
-    `tf.random.set_seed`, it has TensorFlow make its kernels again, which restarts seeded random ops.
+    It applies to functions that have already run, and to graphs that a `Session` holds.
 
     Args:
         all_functions: Also take every other `tf.function` that is called eagerly, once it is hot, and keep
-            it only if that proves faster.
+            it only while that proves faster.
         mode: As for `jit`.
         fallback: As for `jit`. The other functions always fall back.
     """
@@ -47,11 +51,16 @@ def disable() -> None:
 
 
 def _switch(state: _State) -> None:
-    global _state
-    if state != _state:
-        _state, eager = state, context.context()
-        _native.intercept(state[0] if state else None)
-        Adopter.remove_from(eager)
-        if state and state[1]:
-            Adopter(eager).install()
+    global _state, _adopter, _has_older_kernels
+    _state, eager = state, context.context()
+    _native.intercept(state[0] if state else None)
+    if state and _has_older_kernels:
+        _has_older_kernels = False
         eager.clear_kernel_cache()
+    adopts = bool(state and state[1])
+    if adopts and _adopter is None:
+        _adopter = Adopter(eager)
+        _adopter.install()
+    elif _adopter is not None and not adopts:
+        _adopter.uninstall()
+        _adopter = None

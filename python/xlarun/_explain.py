@@ -1,14 +1,39 @@
 """Shows what a piece of code ran on."""
 
 import html
+import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xlarun import _native
+from xlarun._retraces import change_before
 
 _SHOWN_ARGUMENTS = 6
+# What tracing adds to the name of a Python function.
+_TRACED_NAME = re.compile(r"__(?:xlarun|inference)_(.+)_\d+")
+_PART_NAME = re.compile(r"(.+)_split_[0-9a-f]+_\d+")
+
+listeners: dict[int, Counter[tuple[bytes, str]]] = {}
+"""For each `explain` in progress, the calls that `all_functions` has left alone, by function and reason."""
+
+
+def note_declined(function: bytes, reason: str) -> None:
+    """Notes that a call of a plain `tf.function` stays with TensorFlow."""
+    for declined in list(listeners.values()):
+        declined[function, reason] += 1
+
+
+def _readable(function: str) -> str:
+    if match := _PART_NAME.fullmatch(function):
+        return f"a part of {_readable(match[1])}"
+    return match[1] if (match := _TRACED_NAME.fullmatch(function)) else function
+
+
+def _count_of_calls(count: int) -> str:
+    return f"{count} call{'s' * (count != 1)}"
 
 
 class Call(NamedTuple):
@@ -31,16 +56,48 @@ class Call(NamedTuple):
         """Returns the function with its first arguments."""
         hidden = len(self.signature) - _SHOWN_ARGUMENTS
         shown = self.signature[:_SHOWN_ARGUMENTS] + ([f"and {hidden} more"] if hidden > 0 else [])
-        return f"{self.function}({', '.join(shown)})"
+        return f"{_readable(self.function)}({', '.join(shown)})"
 
     def details(self) -> list[str]:
         """Returns what happened, a line for each fact."""
-        summary = f"{self.outcome}, {self.calls} call{'s' * (self.calls != 1)}"
+        summary = f"{self.outcome}, {_count_of_calls(self.calls)}"
         if self.outcome == "compiled":
             each, compiling = self.run_seconds / self.calls * 1e3, self.compile_seconds * 1e3
             summary += f" of {each:.3f} ms after {compiling:.1f} ms of compiling"
         changes = [f"compiled again because {self.change}"] if self.change else []
         return [summary, *changes, *(f"left to TensorFlow: {refusal}" for refusal in self.refusals)]
+
+
+def _comparison(earlier: Call | None, call: Call) -> list[str]:
+    """A `tf.function` keeps no account of its traces, so one is compared with the last of the same name."""
+    is_trace = call.function.startswith("__inference_") and not _PART_NAME.fullmatch(call.function)
+    if earlier is None or earlier.function == call.function or call.change or not is_trace:
+        return []
+    pairs = enumerate(zip(call.signature, earlier.signature, strict=False))
+    changes = [f"argument {index} is {new}, not {old}" for index, (new, old) in pairs if new != old]
+    return [f"a separate trace from the last of this name: {change}" for change in changes[:1]]
+
+
+class Declined(NamedTuple):
+    """Calls of a plain `tf.function` that `enable(all_functions=True)` left to TensorFlow."""
+
+    function: str
+    reason: str
+    calls: int
+
+
+class _Section(NamedTuple):
+    """A part of the report, as plain text that either form lays out."""
+
+    title: str
+    lines: list[str]
+
+    def text(self) -> str:
+        return "\n  ".join([self.title, *self.lines])
+
+    def html(self) -> str:
+        lines = "".join(f"<dd>{html.escape(line)}</dd>" for line in self.lines)
+        return f"<dt><code>{html.escape(self.title)}</code></dt>{lines}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +107,7 @@ class Explanation:
     result: Any
     seconds: float
     calls: list[Call]
+    declined: list[Declined]
 
     def _headline(self) -> str:
         compiled = sum(call.run_seconds for call in self.calls)
@@ -57,26 +115,39 @@ class Explanation:
             return f"Nothing ran through xlarun in {self.seconds * 1e3:.1f} ms."
         return f"Of {self.seconds * 1e3:.1f} ms, {compiled * 1e3:.1f} ms went in compiled code."
 
+    def _sections(self) -> Iterator[_Section]:
+        latest: dict[str, Call] = {}
+        for call in self.calls:
+            earlier, latest[_readable(call.function)] = latest.get(_readable(call.function)), call
+            yield _Section(call.title(), [*call.details(), *_comparison(earlier, call)])
+        reasons: dict[str, list[str]] = {}
+        for function, reason, calls in self.declined:
+            reasons.setdefault(function, []).append(f"{_count_of_calls(calls)} on TensorFlow: {reason}")
+        for function, lines in reasons.items():
+            yield _Section(_readable(function), lines)
+
     def __repr__(self) -> str:
-        return "\n".join(
-            [self._headline(), *("\n  ".join([call.title(), *call.details()]) for call in self.calls)]
-        )
+        return "\n".join([self._headline(), *(section.text() for section in self._sections())])
 
     def _repr_html_(self) -> str:
-        terms = "".join(
-            f"<dt><code>{html.escape(call.title())}</code></dt>"
-            + "".join(f"<dd>{html.escape(line)}</dd>" for line in call.details())
-            for call in self.calls
-        )
-        return f"<p>{self._headline()}</p><dl>{terms}</dl>"
+        return f"<p>{self._headline()}</p><dl>{''.join(section.html() for section in self._sections())}</dl>"
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Runs `f(*args, **kwargs)`, and reports on every call that any thread made through xlarun meanwhile."""
-    _native.listen()
+    listener = _native.listen()
+    listeners[listener] = Counter()
     start = time.perf_counter()
     try:
         result = f(*args, **kwargs)
     finally:
-        seconds, records = time.perf_counter() - start, _native.collect()
-    return Explanation(result, seconds, [Call(*record) for record in records])
+        seconds = time.perf_counter() - start
+        records, declined = _native.collect(listener), listeners.pop(listener)
+    for record in records:
+        record["change"] = record["change"] or change_before(record["function"])
+    return Explanation(
+        result,
+        seconds,
+        [Call(**record) for record in records],
+        [Declined(name.decode(), reason, calls) for (name, reason), calls in list(declined.items())],
+    )

@@ -22,6 +22,7 @@ from tensorflow.python.util import tf_decorator
 
 from xlarun import _native
 from xlarun._executable import Compiled, Executable, Trace
+from xlarun._retraces import Retraces
 from xlarun._staging import Settings, stage
 
 
@@ -83,6 +84,7 @@ class Function(polymorphic_function.Function):
     def __init__(self, *args: Any, settings: Settings | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._settings = settings or Settings()
+        self._retraces = Retraces(self._name)
         self._shortcuts: _native.Shortcuts | None = None
         self._sites: dict[bytes, _native.Site | None] = {}
 
@@ -140,11 +142,13 @@ class Function(polymorphic_function.Function):
 
     def _generate_tracing_options(self, fn: Callable[..., Any], scope_type: Any) -> Any:
         options = super()._generate_tracing_options(fn, scope_type)
-        body, name, settings = options.python_function, self._name, self._settings
+        body, name, settings, retraces = options.python_function, self._name, self._settings, self._retraces
+        signature = self._function_type
 
         def staged(*args: Any, **kwargs: Any) -> Any:
             graph = graph_ops.get_default_graph()
             graph.xlarun_staged = stage(name, lambda: body(*args, **kwargs), settings)
+            retraces.note(signature.bind(*args, **kwargs), graph.xlarun_staged.function)
             return graph.xlarun_staged.result
 
         return dataclasses.replace(options, python_function=staged)

@@ -14,7 +14,10 @@ from tensorflow.python.framework import ops as graph_ops
 from tensorflow.python.ops import default_gradient, handle_data_util
 from tensorflow.python.ops.parallel_for import pfor
 
-from xlarun import _native, ops
+from xlarun import _generated_ops, _native, ops
+
+# Where `tf.function` keeps the name that an argument has in Python. Messages use it.
+_ARGUMENT_NAME = "_user_specified_name"
 
 
 def require_type(name: str, value: object, kind: type) -> None:
@@ -63,9 +66,14 @@ def stage(name: str, body: Callable[[], Any], settings: Settings) -> Staged:
     for argument, parameter in zip(arguments, graph.inputs, strict=True):
         if isinstance(argument, graph_ops.EagerTensor) and argument.dtype != tf.resource:
             parameter.op._set_attr("_xlarun_constant", attr_value_pb2.AttrValue(b=True))
+        elif tf.is_symbolic_tensor(argument) and (named := argument.op.node_def.attr.get(_ARGUMENT_NAME)):
+            parameter.op._set_attr(_ARGUMENT_NAME, named)
     # Grappler leaves a function with this attribute, and those that it calls, as they are.
     attributes = {"_tf_data_function": True}
     function = atomic_function.from_func_graph(f"__xlarun_{graph.name}_{graph_ops.uid()}", graph, attributes)
+    # A process without the op library reports the first op that it does not know, by name alone.
+    with tf.control_dependencies(None):
+        _generated_ops.xla_compile_needs_import_xlarun_or_libxlarun_so()
     run = _add_pair(function, arguments, settings)
     outputs = iter(run.outputs)
     flat = [None if leaf is None else next(outputs) for leaf in func_graph.flatten(graph.structured_outputs)]

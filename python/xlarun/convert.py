@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.saved_model import loader_impl
 
 from xlarun._jit import jit
 
@@ -16,11 +18,19 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
 
     Raises:
         FileExistsError: `destination` exists.
-        ValueError: The model has no signatures.
+        ValueError: The model has no signatures or has reference variables, or `destination` is inside it.
     """
     destination = Path(destination)
     if destination.exists():
         raise FileExistsError(f"{destination} exists")
+    if destination.resolve().is_relative_to(Path(source).resolve()):
+        raise ValueError(f"{destination} is inside {source}")
+    graphs = [graph.graph_def for graph in loader_impl.parse_saved_model(str(source)).meta_graphs]
+    if any(node.op in ("Variable", "VariableV2") for graph in graphs for node in graph.node):
+        raise ValueError(
+            f"{source} has TensorFlow 1's reference variables, whose values a copy would lose. "
+            "Export it after tf.compat.v1.enable_resource_variables()."
+        )
     model = tf.saved_model.load(str(source))
     if not model.signatures:
         raise ValueError(f"{source} has no signatures")
@@ -29,6 +39,8 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
     # A failure leaves no half-written model.
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         tf.saved_model.save(model, f"{scratch}/model", signatures)
+        if (extras := Path(source, "assets.extra")).is_dir():
+            shutil.copytree(extras, f"{scratch}/model/assets.extra")
         os.rename(f"{scratch}/model", destination)
 
 
@@ -39,7 +51,7 @@ def _compiled(signature: Any, mode: str) -> Any:
 
 def main() -> None:
     """Runs the command."""
-    parser = argparse.ArgumentParser(prog="python -m xlarun.convert", description=convert.__doc__)
+    parser = argparse.ArgumentParser(prog="python -m xlarun.convert", description=__doc__)
     parser.add_argument("source")
     parser.add_argument("destination")
     parser.add_argument("--mode", choices=["strict", "lazy", "async"], default="strict")

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use xlarun_core::{Code, Status};
+pub use xlarun_core::{Code, Record, Status};
 use xlarun_core::{MemoryStats, Platform, PluginOption};
 
 pub type Result<T> = std::result::Result<T, Status>;
@@ -30,16 +30,12 @@ pub struct Settings {
     pub options: Vec<u8>,
 }
 
-/// The calls of one function with one signature, as `explain` shows them.
-pub struct Record {
-    pub function: String,
-    pub signature: Vec<String>,
-    pub outcome: String,
-    pub refusals: Vec<String>,
-    pub change: Option<String>,
-    pub compile_seconds: f64,
-    pub calls: u64,
-    pub run_seconds: f64,
+/// How much of a function runs as compiled code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    Nothing,
+    Part,
+    Whole,
 }
 
 pub trait Api: Sync {
@@ -88,13 +84,20 @@ pub trait Api: Sync {
     /// `context` must be live.
     unsafe fn cache_info(&self, context: Context, functions: &[String]) -> Result<[u64; 4]>;
 
-    /// Has kernels that are made from now on run on xlarun what they would on XLA. `None` ends that.
+    /// Runs on xlarun what would run on XLA, or with `None` ends that. It reaches the kernels that
+    /// TensorFlow has made since the first call of this.
     fn intercept(&self, settings: Option<&Settings>) -> Result<()>;
 
-    /// Starts noting calls, until `collect` returns the notes.
-    fn listen(&self) -> Result<()>;
+    /// Why the named function would behave otherwise if it moved to compiled code between two calls.
+    ///
+    /// # Safety
+    /// `context` must be live.
+    unsafe fn objection_to_adopting(&self, context: Context, function: &str) -> Result<Option<String>>;
 
-    fn collect(&self) -> Result<Vec<Record>>;
+    /// Starts noting calls, until `collect` is given the result.
+    fn listen(&self) -> Result<u64>;
+
+    fn collect(&self, listener: u64) -> Result<Vec<Record>>;
 
     /// Ends compiling in the background, as the process is about to exit.
     fn shut_down(&self);
@@ -113,8 +116,11 @@ pub trait CallSite: Send + Sync {
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Vec<Handle>>>;
 
-    /// Whether the latest signature that was compiled is compiled only in part.
-    fn is_split(&self) -> bool;
+    /// Compiles for these arguments as a call would, and runs nothing.
+    ///
+    /// # Safety
+    /// `context` and `arguments` must be live.
+    unsafe fn prepare(&self, context: Context, arguments: &[Handle]) -> Result<Coverage>;
 
     fn restart_random_streams(&self);
 }

@@ -142,14 +142,18 @@ impl Signature {
         names
     }
 
-    /// The first way in which `other` differs from this.
-    pub fn difference(&self, other: &Self) -> Option<String> {
+    /// The first way in which `other` differs from this. `label` names an argument, given its position.
+    pub fn difference<T: std::fmt::Display>(
+        &self,
+        other: &Self,
+        label: impl Fn(usize) -> T,
+    ) -> Option<String> {
         let (expected, found) = (self.names(), other.names());
         if expected.len() != found.len() {
             return Some(format!("there are {} arguments, not {}", found.len(), expected.len()));
         }
         let index = (0..found.len()).find(|&index| expected[index] != found[index])?;
-        Some(format!("argument {index} is {}, not {}", found[index], expected[index]))
+        Some(format!("argument {} is {}, not {}", label(index), found[index], expected[index]))
     }
 }
 

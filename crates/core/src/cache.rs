@@ -208,10 +208,11 @@ impl<F: Framework> FunctionCache<F> {
         let mut entry = Entry::compile(self, signature, snapshot);
         let mut state = self.state.lock();
         state.compiles += 1;
+        let name = |index| self.library.entry().parameter_name(index);
         entry.change = state
             .latest
             .replace(entry.signature.clone())
-            .and_then(|latest| latest.difference(&entry.signature));
+            .and_then(|latest| latest.difference(&entry.signature, name));
         if let Some(change) =
             entry.change.as_ref().filter(|_| state.compiles == MANY_COMPILES && !self.settings.is_nested)
         {

@@ -1,10 +1,11 @@
 //! Notes what each call ran on, while someone is listening.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 /// The calls of one function with one signature.
 #[derive(Clone, Debug, Default)]
@@ -23,42 +24,55 @@ pub struct Record {
     pub run_time: Duration,
 }
 
+/// One listener's records, in the order of their first calls.
+#[derive(Default)]
+struct Notes {
+    records: Vec<Record>,
+    positions: FxHashMap<u64, usize>,
+}
+
 #[derive(Default)]
 pub struct Journal {
-    listeners: AtomicUsize,
-    records: Mutex<Vec<(u64, Record)>>,
+    is_open: AtomicBool,
+    next_listener: AtomicU64,
+    listeners: Mutex<FxHashMap<u64, Notes>>,
 }
 
 impl Journal {
-    pub fn listen(&self) {
-        self.listeners.fetch_add(1, Relaxed);
+    /// Returns the listener to give to `collect`.
+    pub fn listen(&self) -> u64 {
+        let (listener, mut listeners) = (self.next_listener.fetch_add(1, Relaxed), self.listeners.lock());
+        listeners.insert(listener, Notes::default());
+        self.is_open.store(true, Relaxed);
+        listener
     }
 
-    /// Ends one `listen`, and returns all that was noted since the first that is still going began.
-    pub fn collect(&self) -> Vec<Record> {
-        let mut records = self.records.lock();
-        let collected = records.iter().map(|(_, record)| record.clone()).collect();
-        if self.listeners.fetch_sub(1, Relaxed) == 1 {
-            records.clear();
-        }
-        collected
+    /// Ends one `listen`, and returns all that was noted since it began.
+    pub fn collect(&self, listener: u64) -> Vec<Record> {
+        let mut listeners = self.listeners.lock();
+        let notes = listeners.remove(&listener).unwrap_or_default();
+        self.is_open.store(!listeners.is_empty(), Relaxed);
+        notes.records
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.listeners.load(Relaxed) > 0
+        self.is_open.load(Relaxed)
     }
 
     /// Adds a call to the record with this id, which `describe` begins if there is none.
     pub(crate) fn note(&self, id: u64, run_time: Duration, describe: impl FnOnce() -> Record) {
-        let is_new = self.records.lock().iter().all(|known| known.0 != id);
+        // Finding source lines takes Python's lock, which must not be waited for under this one.
+        let is_new = self.listeners.lock().values().any(|notes| !notes.positions.contains_key(&id));
         let new = is_new.then(describe);
-        let mut records = self.records.lock();
-        if records.iter().all(|known| known.0 != id) {
-            records.extend(new.map(|record| (id, record)));
-        }
-        if let Some((_, record)) = records.iter_mut().find(|known| known.0 == id) {
-            record.calls += 1;
-            record.run_time += run_time;
+        for Notes { records, positions } in self.listeners.lock().values_mut() {
+            if let Some(new) = new.as_ref().filter(|_| !positions.contains_key(&id)) {
+                positions.insert(id, records.len());
+                records.push(new.clone());
+            }
+            if let Some(record) = positions.get(&id).map(|&position| &mut records[position]) {
+                record.calls += 1;
+                record.run_time += run_time;
+            }
         }
     }
 }

@@ -69,12 +69,6 @@ impl<F: Framework> Site<F> {
         Self { request, cache: OnceLock::new(), streams: Mutex::default(), last: Mutex::default() }
     }
 
-    /// Whether the latest signature that was compiled here is compiled only in part.
-    pub fn is_split(&self) -> bool {
-        let last = self.last.lock().upgrade();
-        last.is_some_and(|entry| matches!(&entry.plan, Plan::Executor(partition) if partition.parts > 0))
-    }
-
     pub fn restart_random_streams(&self) {
         self.streams.lock().clear();
     }
@@ -147,8 +141,9 @@ impl<F: Framework> Site<F> {
                 .for_each(|(x, y)| x.clone_from(y));
         }
         if found != *expected || matches!(plan, Some(Plan::Compiled(_))) {
-            let difference =
-                expected.difference(&found).unwrap_or_else(|| "an argument has another shape".into());
+            let difference = expected
+                .difference(&found, |index| index)
+                .unwrap_or_else(|| "an argument has another shape".into());
             return Err(Status::invalid(format!("the arguments do not match the key: {difference}")));
         }
         let partition =

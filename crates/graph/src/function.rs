@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xlarun_proto::Status;
+use xlarun_proto::tensorflow::attr_value::Value;
 use xlarun_proto::tensorflow::op_def::ArgDef;
 use xlarun_proto::tensorflow::{DataType, FunctionDef, OpDef};
 
@@ -105,6 +106,15 @@ impl Function {
 
     pub fn name(&self) -> &str {
         &self.signature.name
+    }
+
+    /// What the user calls a parameter.
+    pub fn parameter_name(&self, index: usize) -> &str {
+        let attrs = self.def.arg_attr.get(&(index as u32));
+        match attrs.and_then(|attrs| attrs.attr.get("_user_specified_name")?.value.as_ref()) {
+            Some(Value::S(name)) => str::from_utf8(name).unwrap_or_default(),
+            _ => self.signature.input_arg.get(index).map_or("", |parameter| &parameter.name),
+        }
     }
 
     pub fn dtype(&self, source: Source) -> DataType {

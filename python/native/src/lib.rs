@@ -4,14 +4,17 @@ mod buffers;
 mod eager;
 mod executables;
 mod interrupt;
+mod journal;
 mod plugins;
 mod shortcuts;
 mod site;
 
+use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::{PyImportError, PyValueError};
 use pyo3::prelude::*;
+use rustc_hash::FxBuildHasher;
 use xlarun_api::{Api, BUILD, Connect, Settings, Status};
 
 use eager::Eager;
@@ -49,6 +52,7 @@ mod _native {
     use crate::{
         buffers::{Buffer, ExternalReference, Stream, retype_dlpack},
         executables::{Compiled, Standalone},
+        journal::{collect, listen},
         plugins::{load_plugin, platforms},
         shortcuts::Shortcuts,
         site::Site,
@@ -95,29 +99,21 @@ mod _native {
     }
 
     #[pyfunction]
-    fn listen(py: Python) -> PyResult<()> {
-        api()?.listen().map_err(|status| raise(py, status))
+    fn objection_to_adopting(context: &Bound<PyAny>, function: &str) -> PyResult<Option<String>> {
+        // SAFETY: the capsule keeps the context alive.
+        unsafe { api()?.objection_to_adopting(eager::context(context)?, function) }
+            .map_err(|status| raise(context.py(), status))
     }
 
-    type Record = (String, Vec<String>, String, Vec<String>, Option<String>, f64, u64, f64);
-
+    /// A hash of the types and shapes of those eager tensors that hold numbers.
     #[pyfunction]
-    fn collect(py: Python) -> PyResult<Vec<Record>> {
-        let records = api()?.collect().map_err(|status| raise(py, status))?.into_iter();
-        Ok(records
-            .map(|r| {
-                (
-                    r.function,
-                    r.signature,
-                    r.outcome,
-                    r.refusals,
-                    r.change,
-                    r.compile_seconds,
-                    r.calls,
-                    r.run_seconds,
-                )
-            })
-            .collect())
+    fn hash_of_shapes(tensors: Vec<Bound<PyAny>>) -> PyResult<u64> {
+        let ((api, eager), mut words) = (connection()?, Vec::new());
+        for handle in tensors.iter().filter_map(|tensor| eager.handle(tensor)) {
+            // SAFETY: the tensor keeps its handle alive.
+            unsafe { api.describe(handle, &mut words) };
+        }
+        Ok(FxBuildHasher.hash_one(words))
     }
 
     #[pyfunction]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use xlarun_api::{CallSite, Context, Handle};
+use xlarun_api::{CallSite, Context, Coverage, Handle};
 
 use crate::interrupt::Interrupt;
 use crate::{SettingsTuple, connection, eager, raise, to_settings};
@@ -50,8 +50,19 @@ impl Site {
         self.call(py, &arguments)
     }
 
-    fn is_split(&self) -> bool {
-        self.site.is_split()
+    /// Compiles for these arguments, and says how much: `nothing`, `part` or `whole`.
+    fn prepare(&self, py: Python, arguments: Vec<Bound<PyAny>>) -> PyResult<&'static str> {
+        let Some(borrowed) = self.handles(py, &arguments)? else { return Ok("nothing") };
+        let coverage = py.detach(move || {
+            let borrowed = borrowed;
+            // SAFETY: this site and its caller hold the Python objects that own the context and the handles.
+            unsafe { self.site.prepare(borrowed.0.0, &borrowed.0.1) }
+        });
+        Ok(match coverage.map_err(|status| raise(py, status))? {
+            Coverage::Nothing => "nothing",
+            Coverage::Part => "part",
+            Coverage::Whole => "whole",
+        })
     }
 
     fn restart_random_streams(&self, py: Python) {
@@ -69,19 +80,27 @@ impl Site {
         Self { site, context, order, captured }
     }
 
+    /// The context and the function's arguments, unless one of those is not an eager tensor.
+    fn handles<'py>(
+        &self,
+        py: Python<'py>,
+        arguments: &[Bound<'py, PyAny>],
+    ) -> PyResult<Option<Borrowed<(Context, Vec<Handle>)>>> {
+        let (eager, context) = (&connection()?.1, eager::context(self.context.bind(py))?);
+        let tensor = |index: usize| {
+            arguments.get(index).or_else(|| Some(self.captured.get(index - arguments.len())?.bind(py)))
+        };
+        let handles: Option<_> = self.order.iter().map(|&index| eager.handle(tensor(index)?)).collect();
+        Ok(handles.map(|handles| Borrowed((context, handles))))
+    }
+
     pub fn call<'py>(
         &self,
         py: Python<'py>,
         arguments: &[Bound<'py, PyAny>],
     ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
         let eager = &connection()?.1;
-        let tensor = |index: usize| {
-            arguments.get(index).or_else(|| Some(self.captured.get(index - arguments.len())?.bind(py)))
-        };
-        let handles: Option<Vec<Handle>> =
-            self.order.iter().map(|&index| eager.handle(tensor(index)?)).collect();
-        let Some(handles) = handles else { return Ok(None) };
-        let borrowed: Borrowed<(Context, _)> = Borrowed((eager::context(self.context.bind(py))?, handles));
+        let Some(borrowed) = self.handles(py, arguments)? else { return Ok(None) };
         let outcome = py.detach(move || {
             let (borrowed, interrupt) = (borrowed, Interrupt::default());
             // SAFETY: this site and its caller hold the Python objects that own the context and the handles.
