@@ -34,6 +34,8 @@ fn main() -> Result<()> {
         .includes(["highwayhash", "farmhash_archive/src"].map(external))
         .files(SOURCES.map(|name| format!("kernels/bridge/{name}.cc")))
         .try_compile("bridge")?;
+    // The disk cache knows a build by this.
+    println!("cargo::rustc-link-arg=-Wl,--build-id");
     // For a process without Python, where the package is installed beside TensorFlow.
     println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN/../tensorflow");
     tensorflow.link();

@@ -1,7 +1,9 @@
 //! Functions that are compiled ahead of time, outside any op.
 
-use xlarun_api::{CallSite, Context, Coverage, Executable, Handle};
-use xlarun_core::{Arguments, Compilation, MemoryStats, Request, Result, Site, Status, compile_on_device};
+use xlarun_api::{Context, Executable, Handle, Input};
+use xlarun_core::{
+    self as core, Arguments, Compilation, MemoryStats, Request, Result, Site, Status, compile_on_device,
+};
 use xlarun_proto::Message;
 
 use crate::TensorFlow;
@@ -17,6 +19,14 @@ pub struct Ahead {
 }
 
 /// # Safety
+/// The handle must be live for as long as the tensor is used.
+unsafe fn borrow<'a>(handle: Handle) -> Result<&'a Tensor> {
+    // SAFETY: the handle keeps its tensor.
+    unsafe { Tensor::borrow(xr_eager_tensor(handle)) }
+        .ok_or_else(|| Status::invalid("an executable takes tensors that are on this process's CPU"))
+}
+
+/// # Safety
 /// `context` and `handles` must be live.
 unsafe fn with_arguments<T>(
     context: Context,
@@ -25,10 +35,7 @@ unsafe fn with_arguments<T>(
 ) -> Result<T> {
     // SAFETY: the context and the handles keep the runtime and the tensors alive.
     guarded(|| unsafe {
-        let tensors: Option<Vec<_>> =
-            handles.iter().map(|&handle| Tensor::borrow(xr_eager_tensor(handle))).collect();
-        let tensors = tensors
-            .ok_or_else(|| Status::invalid("an executable takes tensors that are on this process's CPU"))?;
+        let tensors = handles.iter().map(|&handle| borrow(handle)).collect::<Result<Vec<_>>>()?;
         let runtime = Runtime::new(xr_eager_runtime(context));
         work(&runtime, &Arguments::new(&runtime, &tensors))
     })
@@ -58,39 +65,31 @@ impl Ahead {
     }
 }
 
-impl CallSite for Ahead {
-    unsafe fn prepare(&self, _: Context, _: &[Handle]) -> Result<Coverage> {
-        Ok(Coverage::Whole)
-    }
-
+impl Executable for Ahead {
     unsafe fn call(
         &self,
         context: Context,
-        handles: &[Handle],
+        inputs: &[Input],
         is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<Option<Vec<Handle>>> {
-        let run = |_: &Runtime, arguments: &Arguments<TensorFlow>| {
-            let _span = Span::new("XlaRun", &self.site.request.function);
-            let outputs = self.site.run(&self.compilation, arguments, is_cancelled)?;
-            outputs.map_or_else(
-                || self.site.fall_back(&self.compilation, arguments).map(|_| None),
-                |outputs| Ok(Some(outputs)),
-            )
-        };
+    ) -> Result<Vec<Handle>> {
+        let _span = Span::new("XlaRun", &self.site.request.function);
         // SAFETY: the caller keeps the context and the handles alive.
-        unsafe {
-            let outputs = with_arguments(context, handles, run)?;
-            Ok(outputs
-                .map(|outputs| outputs.iter().map(|output| xr_eager_handle(context, output.raw())).collect()))
-        }
+        guarded(|| unsafe {
+            let inputs = inputs.iter().map(|input| match input {
+                &Input::Tensor(handle) => borrow(handle).map(core::Input::Tensor),
+                Input::Buffer(buffer) => Ok(core::Input::Buffer(buffer)),
+            });
+            let (inputs, runtime) =
+                (inputs.collect::<Result<Vec<_>>>()?, Runtime::new(xr_eager_runtime(context)));
+            let outputs = self.site.run_whole(&runtime, &self.compilation, &inputs, is_cancelled)?;
+            Ok(outputs.iter().map(|output| xr_eager_handle(context, output.raw())).collect())
+        })
     }
 
     fn restart_random_streams(&self) {
         self.site.restart_random_streams();
     }
-}
 
-impl Executable for Ahead {
     fn hlo(&self) -> Result<Vec<u8>> {
         guarded(|| Ok(self.compilation.hlo()?.encode_to_vec()))
     }

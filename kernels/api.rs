@@ -2,12 +2,11 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use xlarun_api::{Api, BUILD, CallSite, Context, Coverage, Executable, Handle, Record, Settings};
+use xlarun_api::{Api, BUILD, CallSite, Context, Coverage, Executable, Handle, Hooks, Record, Settings};
 use xlarun_core::{
-    Arguments, Compilation, Compiler, Device, Platform, PluginOption, Request, ResourceManager, Result,
-    Runtime as _, Site, compile_on_device,
+    Arguments, Compilation, Compiler, Device, HostArray, Platform, PluginOption, Request, ResourceManager,
+    Result, Runtime as _, Site, Stats, compile_on_device,
 };
 use xlarun_graph::Library;
 
@@ -93,9 +92,18 @@ impl Api for TensorFlow {
         Ok(Arc::new(Shielded(guarded(|| runtime.device().platform(name))?)))
     }
 
-    fn stats(&self) -> Result<[u64; 3]> {
-        let stats = &process::services()?.stats;
-        Ok([&stats.compiles, &stats.runs, &stats.fallbacks].map(|count| count.load(Relaxed)))
+    unsafe fn tensors(&self, context: Context, arrays: &[HostArray]) -> Result<Vec<Handle>> {
+        let tensors = arrays.iter().map(HostArray::to_tensor).collect::<Result<Vec<Tensor>>>()?;
+        // SAFETY: the context is live.
+        Ok(tensors.iter().map(|tensor| unsafe { xr_eager_handle(context, tensor.raw()) }).collect())
+    }
+
+    fn stats(&self) -> Result<&'static Stats> {
+        Ok(&process::services()?.stats)
+    }
+
+    fn set_hooks(&self, hooks: Hooks) {
+        process::PYTHON.get_or_init(|| hooks);
     }
 
     unsafe fn cache_info(&self, context: Context, functions: &[String]) -> Result<[u64; 4]> {

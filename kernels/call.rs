@@ -1,19 +1,25 @@
 //! A kernel's calls of one function: compiled code, or else TensorFlow's executor.
 
-use std::sync::Arc;
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use xlarun_core::{Arguments, Compilation, Mode, Request, Result, Site, compile_to_executable};
-use xlarun_graph::Partition;
+use xlarun_core::{Arguments, Compilation, Mode, Request, Result, Site, Streams, compile_to_executable};
+use xlarun_graph::{Partition, streams_of};
+use xlarun_proto::tensorflow::NodeDef;
 
-use crate::TensorFlow;
 use crate::context::{Context, Span};
 use crate::status::{guarded, with_status};
 use crate::sys::*;
+use crate::{TensorFlow, process};
+
+/// The random streams of split functions, by their address, where the kernels of the parts find them.
+static SHARED_STREAMS: Mutex<BTreeMap<u64, Weak<Streams>>> = Mutex::new(BTreeMap::new());
 
 pub struct Caller {
     site: Site<TensorFlow>,
-    /// Signatures that split the function alike share one, and with it the state of its random ops.
+    /// Signatures that split the function alike share one.
     executors: Mutex<Vec<Arc<Executor>>>,
 }
 
@@ -85,6 +91,23 @@ impl Caller {
         Arc::new(Self { site: Site::new(request), executors: Mutex::default() })
     }
 
+    /// The caller of an `XlaCompile` node, which may be that of a part of a split function.
+    pub fn of_node(request: Request, node: &NodeDef) -> Arc<Self> {
+        let shared = streams_of(node)
+            .and_then(|(owner, scope)| Some((SHARED_STREAMS.lock().get(&owner)?.upgrade()?, scope)));
+        let Some((streams, scope)) = shared else { return Self::new(request) };
+        Arc::new(Self { site: Site::within(request, streams, scope), executors: Mutex::default() })
+    }
+
+    /// The partition's functions, whose parts draw from this site's random streams.
+    fn sharing_streams(&self, partition: &Partition) -> Result<Vec<u8>> {
+        let (owner, mut shared) = (Arc::as_ptr(&self.site.streams).addr() as u64, SHARED_STREAMS.lock());
+        shared.retain(|_, streams| streams.strong_count() > 0);
+        shared.insert(owner, Arc::downgrade(&self.site.streams));
+        drop(shared);
+        partition.drawing_from(owner, self.site.scope)
+    }
+
     pub fn compile(self: &Arc<Self>, context: &Context, arguments: &Arguments<TensorFlow>) -> Result<Key> {
         let _span = Span::new("XlaCompile", &self.site.request.function);
         Ok(Key { caller: self.clone(), compilation: compile_to_executable(context, &self.site, arguments)? })
@@ -97,17 +120,23 @@ impl Caller {
         partition: &Partition,
     ) -> Result<Arc<Executor>> {
         let (runtime, mut executors) = (context.functions().raw(), self.executors.lock());
+        // TensorFlow's own random ops keep their streams in their kernels, so a seeded function keeps its
+        // first executor. Any split serves any signature, since its parts split again where they must.
+        let is_seeded = compilation.has_seeded_ops();
         let fits = |executor: &&Arc<Executor>| {
             // SAFETY: the executor and the runtime are live.
-            executor.function == partition.entry && unsafe { xr_executor_belongs_to(executor.raw, runtime) }
+            (is_seeded || executor.function == partition.entry)
+                && unsafe { xr_executor_belongs_to(executor.raw, runtime) }
         };
         if let Some(executor) = executors.iter().find(fits) {
             return Ok(executor.clone());
         }
         // Grappler changes arithmetic. A function that is not hot yet runs as a plain tf.function does.
         let optimize = compilation.plan().is_none() && self.site.request.mode != Mode::Nested;
+        let marked = is_seeded.then(|| self.sharing_streams(partition)).transpose()?;
+        let functions = marked.as_ref().unwrap_or(&partition.functions);
         let (library, extra, entry) =
-            (compilation.functions().raw(), XrBytes::of(&partition.functions), XrBytes::of(&partition.entry));
+            (compilation.functions().raw(), XrBytes::of(functions), XrBytes::of(&partition.entry));
         // SAFETY: the context has the function's inputs, and it, the library and the bytes outlive the call.
         let raw = with_status(|status| unsafe {
             xr_executor_new(context.raw(), library, extra, entry, optimize, status)
@@ -125,7 +154,10 @@ impl Key {
         let (_span, signature) =
             (Span::new("XlaRun", &site.request.function), &compilation.library().entry().signature);
         context.expect_outputs(signature.output_arg.iter().map(|output| output.r#type()))?;
-        if let Some(outputs) = site.run(compilation, arguments, &|| context.is_cancelled())? {
+        let interrupt = LazyCell::new(|| process::PYTHON.get().map(|python| (python.watch_interrupts)()));
+        let is_cancelled =
+            || context.is_cancelled() || interrupt.as_ref().is_some_and(|has_arrived| has_arrived());
+        if let Some(outputs) = site.run(compilation, arguments, &is_cancelled)? {
             return context.set_outputs(&outputs).map(|()| None);
         }
         let executor =

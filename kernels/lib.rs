@@ -6,6 +6,7 @@ mod api;
 mod call;
 mod context;
 mod functions;
+mod identity;
 mod intercept;
 #[path = "../ops/mod.rs"]
 mod ops;

@@ -64,7 +64,7 @@ unsafe extern "C" fn create(construction: *mut TF_OpKernelConstruction) -> *mut 
             TF_DeleteBuffer(buffer);
             node?
         };
-        Ok(Caller::new(request(&node)?))
+        Ok(Caller::of_node(request(&node)?, &node))
     });
     caller.map(|caller| Box::into_raw(Box::new(caller)).cast()).unwrap_or_else(|error| {
         // SAFETY: the construction and the status are live.

@@ -1,13 +1,19 @@
 //! What the process has one of: its settings, its platforms and its cache budget.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use once_cell::sync::OnceCell;
-use xlarun_core::{Platform, Result, Services, Status};
+use xlarun_api::Hooks;
+use xlarun_core::{DiskCache, Platform, Result, Services, Status};
 use xlarun_cpu::{Config, Cpu, Isa};
 
-use crate::plugins;
+use crate::{identity, plugins};
+
+const DEFAULT_DISK_BYTES: u64 = 1 << 30;
+
+/// Set if the process has the Python extension.
+pub static PYTHON: OnceLock<Hooks> = OnceLock::new();
 
 /// The value of an environment variable that is set and not empty.
 pub fn setting<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
@@ -16,20 +22,33 @@ pub fn setting<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>)
     text.map(|text| text.to_str().and_then(&parse).ok_or_else(|| malformed(text))).transpose()
 }
 
+fn bytes<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
+    setting(name, "a number of bytes", |text| text.trim().parse().ok())
+}
+
+fn folder(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn disk_cache() -> Result<Option<DiskCache>> {
+    let limit = bytes("XLARUN_CACHE_DIR_BYTES")?.unwrap_or(DEFAULT_DISK_BYTES);
+    let opened =
+        folder("XLARUN_CACHE_DIR").map(|folder| DiskCache::open(folder, limit, identity::describe()?));
+    opened.transpose().map_err(|error| Status::new(error.code, format!("XLARUN_CACHE_DIR: {error}")))
+}
+
 static SERVICES: OnceCell<Arc<Services>> = OnceCell::new();
 
 pub fn services() -> Result<&'static Arc<Services>> {
     SERVICES.get_or_try_init(|| {
-        let cache_bytes =
-            setting("XLARUN_CACHE_BYTES", "a number of bytes", |text| text.trim().parse().ok())?;
-        let dump_folder = setting("XLARUN_DUMP", "a folder", |text| Some(PathBuf::from(text)))?;
+        let (cache_bytes, disk) = (bytes("XLARUN_CACHE_BYTES")?, disk_cache()?);
         // SAFETY: these calls take no pointer but to a function that lives as long as the library.
         let memory = unsafe {
             libc::atexit(shut_down);
             libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE)
         };
         crate::functions::load_xla_kernels();
-        Ok(Arc::new(Services::new(cache_bytes.unwrap_or(memory as usize / 4), dump_folder)))
+        Ok(Arc::new(Services::new(cache_bytes.unwrap_or(memory as usize / 4), disk, folder("XLARUN_DUMP"))))
     })
 }
 

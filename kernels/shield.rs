@@ -42,6 +42,10 @@ impl Executable for Shielded<Box<dyn Executable>> {
         self.0.memory()
     }
 
+    fn can_read(&self, storage: &dyn Storage) -> bool {
+        self.0.can_read(storage)
+    }
+
     unsafe fn prepare(&self, arguments: &[*const u8]) -> Result<Prepared> {
         // SAFETY: the trait asks the same of its caller.
         guarded(|| unsafe { self.0.prepare(arguments) })

@@ -94,8 +94,14 @@ unsafe impl xlarun_core::Tensor for Tensor {
     }
 
     fn owns_memory(&self) -> bool {
-        // SAFETY: the tensor is live.
-        unsafe { xr_tensor_owns_memory(&self.0) }
+        // SAFETY: the tensor is live, and keeps the array that lent its memory.
+        unsafe {
+            xr_tensor_owns_memory(&self.0)
+                || crate::process::PYTHON.get().is_some_and(|python| {
+                    let array = xr_tensor_lender(&self.0, python.release_array as *mut _);
+                    !array.is_null() && (python.is_private_array)(array)
+                })
+        }
     }
 
     fn is_exclusive(&self) -> bool {

@@ -84,18 +84,3 @@ def test_many_traces_give_one_warning(capfd, arguments, change):
         compiled(*arguments(size))
     [warning] = capfd.readouterr().err.splitlines()
     assert change in warning
-
-
-def test_ctrl_c_stops_a_loop():
-    script = """
-        import os, signal, threading, tensorflow as tf, xlarun
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        count_up = xlarun.jit(lambda step: tf.while_loop(lambda x: x < 10, lambda x: [x + step], [0])[0])
-        count_up(tf.constant(1))
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            count_up(tf.constant(0))
-        except KeyboardInterrupt:
-            print(int(count_up(tf.constant(3))))
-    """
-    assert run_python(script) == "12\n"

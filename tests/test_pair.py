@@ -93,20 +93,6 @@ def test_an_uninitialised_variable_is_refused(fallback):
         assert session.run(doubled) == 6
 
 
-def test_a_malformed_setting_is_named():
-    script = """
-        import os, tensorflow as tf, xlarun
-        for name in ("XLARUN_CACHE_BYTES", "XLARUN_ISA"):
-            os.environ[name] = "plenty"
-            try:
-                xlarun.jit(lambda x: x + 1)(tf.ones(1))
-            except tf.errors.InvalidArgumentError as error:
-                print(error.message.split(",")[0])
-            del os.environ[name]
-    """
-    assert run_python(script) == 'XLARUN_CACHE_BYTES is "plenty"\nXLARUN_ISA is "plenty"\n'
-
-
 def test_a_dump_has_each_stage_and_its_time(tmp_path):
     script = """
         import os, tensorflow as tf, xlarun

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import xlarun
-from support import assert_same
+from support import Counted, assert_same
 
 
 def draws(x):
@@ -41,6 +41,42 @@ def test_seeded_streams_continue_and_restart(function, mode):
 
     try:
         assert_same(sequence(xlarun.jit(mode=mode)), sequence(tf.function))
+    finally:
+        tf.random.set_seed(None)
+
+
+def in_both_branches(x):
+    draw = lambda seed: lambda: tf.random.uniform([3], seed=seed)  # noqa: E731
+    return [tf.cond(x > limit, draw(1), draw(2)) for limit in (0, 2)]
+
+
+def test_the_branches_of_a_conditional_have_streams_of_their_own():
+    plain, compiled = tf.function(in_both_branches), xlarun.jit(in_both_branches, fallback=False)
+    for x in map(tf.constant, [1, -1, 3, 1]):
+        assert_same(compiled(x), plain(x))
+
+
+@pytest.mark.parametrize("sampler", [tf.identity, tf.random.shuffle])
+def test_streams_go_on_when_some_shapes_are_split_differently(sampler):
+    def draw(sizes):
+        """A long argument cannot decide a shape at compile time, so it splits the function and the loop."""
+
+        def body(i, total):
+            width = tf.reduce_sum(tf.random.uniform([sizes[0]]))
+            return i + 1, total + width + tf.cond(i > 0, lambda: tf.random.normal([]), lambda: 0.0)
+
+        looped = tf.while_loop(lambda i, _: i < 3, body, (0, 0.0), parallel_iterations=1)[1]
+        return sampler(tf.random.uniform([4])), tf.random.uniform([sizes[0]]), looped
+
+    def sequence(wrap):
+        tf.random.set_seed(5)
+        function = wrap(draw, input_signature=[tf.TensorSpec([None], tf.int32)])
+        return [function(tf.fill([length], 3)) for length in (2, 2000, 2, 3000, 2000, 5)]
+
+    try:
+        with Counted() as counted:
+            assert_same(sequence(xlarun.jit), sequence(tf.function))
+        assert counted.fallbacks == (3 if sampler is tf.identity else 6)
     finally:
         tf.random.set_seed(None)
 

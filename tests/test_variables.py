@@ -40,6 +40,17 @@ def test_weights_are_never_stale(write):
         assert_same(compiled(x), x @ tf.exp(weights * 0.1), slack=5)
 
 
+def test_a_variable_that_shares_an_array_which_its_caller_keeps_is_never_stale():
+    arrays = [np.zeros([64, 64 + extra], np.float32) for extra in range(40)]
+    array = min(arrays, key=lambda array: array.ctypes.data % 64)
+    weights, x = tf.Variable(array), noise(8, 64)
+    tf.raw_ops.AssignVariableOp(resource=weights.handle, value=array)
+    function = xlarun.jit(lambda x: x @ tf.exp(weights), fallback=False)
+    for _ in range(3):
+        array += 1
+        assert_same(function(x), x @ tf.exp(weights))
+
+
 def test_borrowed_memory_is_never_stale():
     spare = np.zeros(64 * 64 + 16, np.float32)
     array = spare[-spare.ctypes.data % 64 // 4 :][: 64 * 64].reshape(64, 64)

@@ -51,6 +51,8 @@ size_t xr_tensor_dim(const XrTensor* tensor, size_t axis);
 bool xr_tensor_has_type(const XrTensor* tensor, int dtype, const size_t* dims, size_t rank);
 uint8_t* xr_tensor_data(const XrTensor* tensor);
 bool xr_tensor_owns_memory(const XrTensor* tensor);
+// If the memory was lent through the C API and `release` gives it back, the argument for that. Otherwise null.
+void* xr_tensor_lender(const XrTensor* tensor, void* release);
 bool xr_tensor_is_exclusive(const XrTensor* tensor);
 
 // TensorLists. The elements are null if the tensor is no list. Unset ones are empty.

@@ -1,6 +1,7 @@
 // Tensors, lists, variables and resources.
 #include "absl/strings/match.h"
 #include "common.h"
+#include "tensorflow/c/tf_tensor_internal.h"
 #include "tensorflow/core/common_runtime/device_mgr.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/framework/variant_encode_decode.h"
@@ -28,6 +29,18 @@ const tf::ResourceHandle* HandleIn(const XrTensor* wrapped) {
   return static_cast<const tf::ResourceHandle*>(tensor.data());
 }
 
+// `TF_ManagedBuffer` has no accessors for these, but an explicit instantiation may name private members.
+void* LenderOf(const TF_ManagedBuffer& buffer, void* release);
+
+template <auto deallocator, auto argument>
+struct ManagedBufferReader {
+  friend void* LenderOf(const TF_ManagedBuffer& buffer, void* release) {
+    return reinterpret_cast<void*>(buffer.*deallocator) == release ? buffer.*argument : nullptr;
+  }
+};
+
+template struct ManagedBufferReader<&TF_ManagedBuffer::deallocator_, &TF_ManagedBuffer::deallocator_arg_>;
+
 }  // namespace xlarun
 
 struct XrWatch {
@@ -37,7 +50,10 @@ struct XrWatch {
 bool xr_tensor_allocate(int dtype, const size_t* dims, size_t rank, XrTensor* out) {
   tf::TensorShape shape;
   if (!tf::TensorShape::BuildTensorShape(Dims(dims, rank), &shape).ok()) return false;
-  tf::Tensor tensor(tf::cpu_allocator(), static_cast<tf::DataType>(dtype), shape);
+  // Otherwise the allocator waits ten seconds for memory to be freed, while the call holds its variables' locks.
+  tf::AllocationAttributes at_once;
+  at_once.retry_on_failure = false;
+  tf::Tensor tensor(tf::cpu_allocator(), static_cast<tf::DataType>(dtype), shape, at_once);
   if (!tensor.IsInitialized()) return false;
   new (out) tf::Tensor(std::move(tensor));
   return true;
@@ -63,6 +79,12 @@ bool xr_tensor_has_type(const XrTensor* wrapped, int dtype, const size_t* dims, 
 bool xr_tensor_owns_memory(const XrTensor* tensor) {
   tf::TensorBuffer* buffer = tf::DMAHelper::buffer(const_cast<tf::Tensor*>(Unwrap(tensor)));
   return buffer == nullptr || buffer->root_buffer()->OwnsMemory();
+}
+
+void* xr_tensor_lender(const XrTensor* tensor, void* release) {
+  tf::TensorBuffer* buffer = tf::DMAHelper::buffer(const_cast<tf::Tensor*>(Unwrap(tensor)));
+  auto* managed = buffer == nullptr ? nullptr : dynamic_cast<TF_ManagedBuffer*>(buffer->root_buffer());
+  return managed == nullptr ? nullptr : xlarun::LenderOf(*managed, release);
 }
 
 const XrTensor* xr_list_elements(const XrTensor* wrapped, size_t* count, int* dtype) {

@@ -1,6 +1,7 @@
 """Functions that are compiled ahead of time, for one signature."""
 
 import abc
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import struct_pb2
 from tensorflow.python.eager import context
+from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.saved_model import nested_structure_coder
 
 from xlarun import _arrays, _buffers, _native
@@ -65,7 +67,7 @@ def _flatten(nest: Any) -> list[Any]:
 
 
 def _conform(value: Any, expected: Any, position: int) -> Any:
-    """Returns a tensor or an array for one leaf of a call, or raises if it is not what was compiled for."""
+    """Returns a tensor, an array or a native buffer for a leaf, or raises if it was not compiled for."""
     if not isinstance(expected, tf.TensorSpec):
         if not (value is expected or (type(value) is type(expected) and value == expected)):
             raise _invalid(
@@ -74,6 +76,9 @@ def _conform(value: Any, expected: Any, position: int) -> Any:
         return value
     if expected.dtype == tf.resource and isinstance(value, tf.Variable):
         return value.handle
+    if isinstance(value, Buffer) and tf.as_dtype(value.dtype) == expected.dtype:
+        _require_type(value, expected, position)
+        return value._array("a call")
     if not isinstance(value, tf.Tensor):
         is_weak = _arrays.scalar_type(value) is not None or (isinstance(value, Buffer) and value.weak_type)
         value = _buffers.host_value(value)
@@ -84,13 +89,45 @@ def _conform(value: Any, expected: Any, position: int) -> Any:
                 np.array(value.item(), wanted) if _KINDS.index(kinds[0]) <= _KINDS.index(kinds[1]) else value
             )
         value = value.astype(_arrays.element_type(value.dtype), copy=False)
+    _require_type(value, expected, position)
+    return value
+
+
+def _require_type(value: Any, expected: tf.TensorSpec, position: int) -> None:
     dtype, shape = tf.as_dtype(value.dtype), list(value.shape)
     # The spec of a composite tensor leaves some dimensions open, which the compiled code then checks.
     if dtype != expected.dtype or not expected.shape.is_compatible_with(shape):
         raise _invalid(
             f"argument {position} is {dtype.name}{shape}, not {expected.dtype.name}{expected.shape.as_list()}"
         )
-    return value
+
+
+def _plain_types(arguments: Any) -> list[tuple[tf.DType, tuple[int, ...], Any]] | None:
+    """For a signature of tensors by position, each one's dtype and shape, and its type as a buffer has it."""
+    specs, keywords = arguments
+    if keywords or not all(type(spec) is tf.TensorSpec and spec.dtype != tf.resource for spec in specs):
+        return None
+    names = [_arrays.IR_NAMES.get(np.dtype(spec.dtype.as_numpy_dtype)) for spec in specs]
+    return [
+        (spec.dtype, tuple(spec.shape), (name, list(spec.shape)))
+        for spec, name in zip(specs, names, strict=True)
+    ]
+
+
+def _packer(result: Any) -> Callable[[list[tf.Tensor]], Any]:
+    """Returns what puts the outputs in the nest `result`. `tf.nest` takes longer than a small call."""
+    if type(result) is tf.TensorSpec:
+        return operator.itemgetter(0)
+    if type(result) in (list, tuple) and all(type(spec) is tf.TensorSpec for spec in result):
+        return type(result)
+    specs = _flatten(result)
+
+    def pack(outputs: list[tf.Tensor]) -> Any:
+        remaining = iter(outputs)
+        flat = [None if spec is None else next(remaining) for spec in specs]
+        return tf.nest.pack_sequence_as(result, flat, expand_composites=True)
+
+    return pack
 
 
 class Executable(abc.ABC):
@@ -102,23 +139,43 @@ class Executable(abc.ABC):
 
     def __init__(self, native: _native.Compiled | _native.Standalone, form: _Form, platform: str) -> None:
         self._native, self._form, self.platform = native, form, platform
-        self._expected = _flatten(form.arguments)
+        self._expected, self._plain = _flatten(form.arguments), _plain_types(form.arguments)
+        self._pack = _packer(form.result)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs it. Raises `tf.errors.InvalidArgumentError` if the arguments are not of its signature."""
+        leaves = None if kwargs else self._take_plain(args)
+        if leaves is None:
+            leaves = self._take(args, kwargs)
+        return self._pack(self._run([leaves[position] for position in self._form.inputs]))
+
+    def _take_plain(self, args: tuple[Any, ...]) -> list[Any] | None:
+        """What `_take` returns, but sooner, if these are tensors and buffers of just the right types."""
+        if self._plain is None or len(args) != len(self._plain):
+            return None
+        leaves = []
+        for value, (dtype, shape, buffer_type) in zip(args, self._plain, strict=True):
+            if type(value) is EagerTensor and value.dtype is dtype and value._shape_tuple() == shape:
+                leaves.append(value)
+            elif (
+                type(value) is Buffer
+                and (native := value._array("a call")).element_type_and_shape() == buffer_type
+            ):
+                leaves.append(native)
+            else:
+                return None
+        return leaves
+
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The leaves of a call's arguments, as `_conform` leaves them."""
         try:
             tf.nest.assert_same_structure(self._form.arguments, (args, kwargs), check_types=False)
         except (TypeError, ValueError) as error:
             raise _invalid(f"the executable takes arguments nested as {self._form.arguments}") from error
         if len(leaves := _flatten((args, kwargs))) != len(self._expected):
             raise _invalid(f"the executable takes the arguments {self._form.arguments}")
-        leaves = [
-            _conform(*pair, position)
-            for position, pair in enumerate(zip(leaves, self._expected, strict=True))
-        ]
-        outputs = iter(self._run([leaves[position] for position in self._form.inputs]))
-        flat = [None if spec is None else next(outputs) for spec in _flatten(self._form.result)]
-        return tf.nest.pack_sequence_as(self._form.result, flat, expand_composites=True)
+        pairs = zip(leaves, self._expected, strict=True)
+        return [_conform(*pair, position) for position, pair in enumerate(pairs)]
 
     def hlo_text(self) -> str:
         """Returns the HLO that it computes, in XLA's text form."""
@@ -211,10 +268,8 @@ class Compiled(Executable):
         self._compiled = _native.Compiled(
             _buffers.eager_context(), name, settings._replace(mode="strict"), arguments
         )
-        self._site, self._count = (
-            self._compiled.site(_buffers.eager_context(), len(arguments)),
-            len(arguments),
-        )
+        self._arguments = [self._bound.get(index) for index in range(len(arguments))]
+        self._open = [index for index, source in enumerate(sources) if source is not None]
         self._seeder = context.context().__dict__.get("_rng")
         super().__init__(
             self._compiled, _Form(tf.nest.map_structure(_spec, examples), inputs, result), settings.platform
@@ -238,14 +293,12 @@ class Compiled(Executable):
         # `tf.random.set_seed` replaces this.
         if (seeder := context.context().__dict__.get("_rng")) is not self._seeder:
             self._seeder = seeder
-            self._site.restart_random_streams()
-        passed = map(tf.convert_to_tensor, inputs)
-        outputs = self._site.call(
-            [self._bound[index] if index in self._bound else next(passed) for index in range(self._count)]
-        )
-        if outputs is None:
-            raise TypeError("an executable takes eager tensors. In a graph, call its function instead.")
-        return outputs
+            self._compiled.restart_random_streams()
+        arguments = self._arguments.copy()
+        for index, value in zip(self._open, inputs, strict=True):
+            is_ready = type(value) in (EagerTensor, _native.Buffer)
+            arguments[index] = value if is_ready else tf.convert_to_tensor(value)
+        return self._compiled.call(_buffers.eager_context(), arguments)
 
 
 class _Deserialised(Executable):
@@ -258,5 +311,5 @@ class _Deserialised(Executable):
         return self._standalone.serialize()
 
     def _run(self, inputs: list[Any]) -> list[tf.Tensor]:
-        outputs = self._standalone.call([_arrays.dense(_arrays.as_array(value)) for value in inputs])
-        return [tf.constant(_buffers.view(output)) for output in outputs]
+        dense = [x if type(x) is _native.Buffer else _arrays.dense(_arrays.as_array(x)) for x in inputs]
+        return self._standalone.call(_buffers.eager_context(), dense)

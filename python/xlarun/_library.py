@@ -19,6 +19,8 @@ class Stats(NamedTuple):
     """Calls that ran compiled code."""
     fallbacks: int
     """Calls that left any op to TensorFlow."""
+    disk_hits: int
+    """Executables that came from `XLARUN_CACHE_DIR`, and so were not compiled."""
 
 
 def library_path() -> str:
@@ -27,7 +29,7 @@ def library_path() -> str:
 
 
 def stats() -> Stats:
-    """Returns how many compiles, runs and fallbacks the process has made."""
+    """Returns how many compiles, runs, fallbacks and loads from disk the process has made."""
     return Stats(*_native.stats())
 
 

@@ -6,8 +6,8 @@ use std::ffi::c_void;
 use std::path::Path;
 use std::sync::Arc;
 
+use xlarun_core::{Buffer, HostArray, MemoryStats, Platform, PluginOption, Stats};
 pub use xlarun_core::{Code, Record, Status};
-use xlarun_core::{MemoryStats, Platform, PluginOption};
 
 pub type Result<T> = std::result::Result<T, Status>;
 
@@ -21,6 +21,22 @@ pub type Connect = unsafe extern "C" fn(build: *const u8, length: usize, out: *m
 pub type Context = *mut c_void;
 /// A `TFE_TensorHandle`.
 pub type Handle = *mut c_void;
+
+/// What the op library asks of the process's Python. None of it needs the GIL.
+pub struct Hooks {
+    /// Returns what tells one run, on the thread that it runs on, whether Ctrl-C should stop it.
+    pub watch_interrupts: fn() -> Box<dyn Fn() -> bool>,
+    /// The function with which a tensor gives back the NumPy array whose memory it uses.
+    pub release_array: unsafe extern "C" fn(*mut c_void, usize, *mut c_void),
+    /// Whether only a tensor can reach the memory of the live array that it holds.
+    pub is_private_array: unsafe fn(*mut c_void) -> bool,
+}
+
+/// An argument of an executable.
+pub enum Input {
+    Tensor(Handle),
+    Buffer(Arc<Buffer>),
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -75,8 +91,15 @@ pub trait Api: Sync {
     /// `context` must be live.
     unsafe fn platform(&self, context: Context, name: &str) -> Result<Arc<dyn Platform>>;
 
-    /// Compiles, runs and fallbacks so far.
-    fn stats(&self) -> Result<[u64; 3]>;
+    /// New handles of copies of the arrays.
+    ///
+    /// # Safety
+    /// `context` must be live.
+    unsafe fn tensors(&self, context: Context, arrays: &[HostArray]) -> Result<Vec<Handle>>;
+
+    fn stats(&self) -> Result<&'static Stats>;
+
+    fn set_hooks(&self, hooks: Hooks);
 
     /// Hits, misses, entries and bytes, summed over the named functions.
     ///
@@ -125,8 +148,21 @@ pub trait CallSite: Send + Sync {
     fn restart_random_streams(&self);
 }
 
-/// A site that has one signature, and never compiles.
-pub trait Executable: CallSite {
+/// A function that has one signature, and never compiles.
+pub trait Executable: Send + Sync {
+    /// Returns new handles for the outputs.
+    ///
+    /// # Safety
+    /// `context` and the inputs' handles must be live.
+    unsafe fn call(
+        &self,
+        context: Context,
+        inputs: &[Input],
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Handle>>;
+
+    fn restart_random_streams(&self);
+
     /// A serialised `HloModuleProto`.
     fn hlo(&self) -> Result<Vec<u8>>;
 

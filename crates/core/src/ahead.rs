@@ -4,7 +4,7 @@ use std::fmt;
 
 use xlarun_hlo::export::export;
 use xlarun_hlo::passes::rewrite;
-use xlarun_hlo::{Computation, DType, Literal, Op, TensorType};
+use xlarun_hlo::{DType, Literal, Op, TensorType};
 use xlarun_lower::{Advance, Argument, Lowered, Options, Outcome, Output, Parameter, lower};
 use xlarun_proto::xla::HloModuleProto;
 
@@ -24,9 +24,14 @@ pub struct MemoryStats {
 }
 
 impl MemoryStats {
-    pub(crate) fn new(computation: &Computation, memory: Memory, aliases: usize) -> Self {
-        let bytes = |values| computation.types(values).iter().map(TensorType::bytes).sum();
-        let (arguments, outputs) = (bytes(computation.parameters()), bytes(computation.results()));
+    pub(crate) fn new<'a>(
+        parameters: impl Iterator<Item = &'a TensorType>,
+        results: &[TensorType],
+        memory: Memory,
+        aliases: usize,
+    ) -> Self {
+        let (arguments, outputs) =
+            (parameters.map(TensorType::bytes).sum(), results.iter().map(TensorType::bytes).sum());
         Self {
             generated_code: memory.code + memory.constants,
             arguments,
@@ -42,7 +47,7 @@ fn cannot_serialise(reason: impl fmt::Display) -> Status {
 }
 
 impl<F: Framework> Compilation<F> {
-    fn whole(&self) -> Result<&Compiled<F>> {
+    pub(crate) fn whole(&self) -> Result<&Compiled<F>> {
         match self.plan() {
             Some(Plan::Compiled(compiled)) => Ok(compiled),
             _ => Err(Status::new(Code::FAILED_PRECONDITION, "the function is not compiled whole")),
@@ -51,18 +56,19 @@ impl<F: Framework> Compilation<F> {
 
     /// The module that the platform was given, less its calls to the host.
     pub fn hlo(&self) -> Result<HloModuleProto> {
-        let silent = rewrite(&self.whole()?.lowered.computation, &mut |_, op, _| {
-            matches!(op, Op::Print(_)).then(Vec::new)
-        })?;
+        let lowered = self.whole()?.lower_again(&self.cache)?;
+        let silent =
+            rewrite(&lowered.computation, &mut |_, op, _| matches!(op, Op::Print(_)).then(Vec::new))?;
         export(&rewrite(&silent, &mut |_, _, _| None)?, self.library().entry().name())
     }
 
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        let compiled = self.whole()?;
+        let Compiled { linkage, executable, .. } = self.whole()?;
         let in_place =
-            compiled.result_types.iter().zip(&compiled.in_place).filter(|(_, variable)| variable.is_some());
+            linkage.results.iter().zip(&linkage.in_place).filter(|(_, variable)| variable.is_some());
         let aliases = in_place.map(|(ty, _)| ty.bytes()).sum();
-        Ok(MemoryStats::new(&compiled.lowered.computation, compiled.executable.memory(), aliases))
+        let parameters = linkage.parameters.iter().map(|(_, ty)| ty);
+        Ok(MemoryStats::new(parameters, &linkage.results, executable.memory(), aliases))
     }
 
     /// The bytes for a [`Standalone`](crate::Standalone) that takes the arguments other than those at
@@ -145,9 +151,10 @@ impl<F: Framework> Compilation<F> {
 }
 
 fn stream_slots<F: Framework>(site: &Site<F>, lowered: &Lowered) -> Vec<Slot> {
-    let states = site.streams.lock();
+    let states = site.streams.0.lock();
     let slots = lowered.streams.iter().map(|stream| {
-        let state = states.get(&stream.id).copied().unwrap_or_else(|| crate::run::start(stream.seeds));
+        let state =
+            states.get(&site.stream_id(stream)).copied().unwrap_or_else(|| crate::run::start(stream.seeds));
         let mut slot = Slot::holding(&Literal::new(
             TensorType::new(DType::U64, [3]),
             state.map(u64::to_le_bytes).concat(),

@@ -6,11 +6,14 @@ use rustc_hash::FxHashMap;
 use xlarun_hlo::{Literal, TensorType};
 use xlarun_lower::{Argument, MAX_CONSTANT_ELEMENTS};
 
+use crate::buffer::Placed;
 use crate::{Framework, Resource, Runtime, Tensor, Variable};
 
 pub struct Arguments<'a, F: Framework> {
     pub(crate) tensors: &'a [&'a F::Tensor],
     pub(crate) resources: Vec<Resource<F::Variable>>,
+    /// By position, as far as there are any: the buffers that take the place of their tensors.
+    pub(crate) placed: Vec<Option<Placed>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +24,7 @@ pub struct Signature {
 }
 
 /// All that a compile needs of a call's arguments.
+#[derive(Clone)]
 pub(crate) struct Snapshot {
     pub arguments: Vec<Argument>,
     pub values: Vec<Option<Literal>>,
@@ -58,7 +62,12 @@ fn with_value<V: Variable, T>(variable: &V, look: impl FnOnce(Option<&V::Tensor>
 
 impl<'a, F: Framework> Arguments<'a, F> {
     pub fn new(runtime: &impl Runtime<F>, tensors: &'a [&'a F::Tensor]) -> Self {
-        Self { tensors, resources: tensors.iter().map(|tensor| runtime.resource(tensor)).collect() }
+        let resources = tensors.iter().map(|tensor| runtime.resource(tensor)).collect();
+        Self { tensors, resources, placed: Vec::new() }
+    }
+
+    pub(crate) fn placed(&self, index: usize) -> Option<&Placed> {
+        self.placed.get(index)?.as_ref()
     }
 
     pub(crate) fn variable(&self, index: usize) -> Option<&F::Variable> {
@@ -68,7 +77,7 @@ impl<'a, F: Framework> Arguments<'a, F> {
     /// An argument that is not a variable. A list is opaque unless `lists` is set.
     pub(crate) fn describe_tensor(&self, index: usize, lists: bool) -> Argument {
         let tensor = self.tensors[index];
-        if let Some(ty) = tensor.ty() {
+        if let Some(ty) = self.placed(index).map(|placed| placed.ty.clone()).or_else(|| tensor.ty()) {
             return Argument::Tensor(ty);
         }
         let Some((dtype, elements)) = tensor.as_list().filter(|_| lists) else { return Argument::Opaque };

@@ -1,13 +1,14 @@
 //! Tensors that live on a platform.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use xlarun_hlo::TensorType;
 
-use crate::{Code, Platform, Result, Status};
+use crate::{Code, Platform, Result, Status, Tensor};
 
 /// The alignment of the memory that is allocated here, and the least at which memory is shared.
 const ALIGNMENT: usize = 64;
@@ -76,6 +77,11 @@ impl HostArray {
         unsafe { std::slice::from_raw_parts(self.data(), self.ty.bytes()) }
     }
 
+    /// A copy in the framework's memory.
+    pub fn to_tensor<T: Tensor>(&self) -> Result<T> {
+        crate::run::filled(&self.ty, [self.bytes()])
+    }
+
     /// This tensor if it is aligned well enough to be worked on where it is, or else a copy.
     pub fn aligned(self) -> Result<Self> {
         if self.data().addr().is_multiple_of(SHARED_ALIGNMENT) {
@@ -94,7 +100,12 @@ pub(crate) fn checked_bytes(ty: &TensorType) -> Result<usize> {
 }
 
 /// A platform's memory for one tensor.
-pub trait Storage: Send + Sync {
+pub trait Storage: Any + Send + Sync {
+    /// Null unless it is plain host memory, which never moves and needs no waiting for.
+    fn host_address(&self) -> *const u8 {
+        std::ptr::null()
+    }
+
     /// Whether the host can read it at its address, dense and row-major.
     fn is_on_host(&self) -> bool;
 
@@ -107,6 +118,10 @@ pub trait Storage: Send + Sync {
 }
 
 impl Storage for HostArray {
+    fn host_address(&self) -> *const u8 {
+        self.data()
+    }
+
     fn is_on_host(&self) -> bool {
         true
     }
@@ -127,6 +142,12 @@ pub struct Buffer {
     ty: TensorType,
     /// `None` once deleted.
     storage: Mutex<Option<Arc<dyn Storage>>>,
+}
+
+/// A buffer's contents, which last through a run even if the buffer is deleted.
+pub(crate) struct Placed {
+    pub ty: TensorType,
+    pub storage: Arc<dyn Storage>,
 }
 
 /// Holds a buffer's memory in place, even if the buffer is deleted.
@@ -165,6 +186,10 @@ impl Buffer {
 
     pub fn is_deleted(&self) -> bool {
         self.storage.lock().is_none()
+    }
+
+    pub(crate) fn placed(&self) -> Result<Placed> {
+        Ok(Placed { ty: self.ty.clone(), storage: self.storage()? })
     }
 
     fn storage(&self) -> Result<Arc<dyn Storage>> {

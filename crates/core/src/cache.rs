@@ -9,10 +9,11 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use xlarun_graph::{Definitions, Library, Partition};
-use xlarun_lower::Refusal;
+use xlarun_lower::{Options, Outcome, Refusal, lower};
 
 use crate::arguments::Snapshot;
-use crate::{Arguments, Entry, Framework, Mode, Platform, Request, Services, Signature};
+use crate::fingerprint::Fingerprint;
+use crate::{Arguments, Entry, Framework, Mode, Platform, Request, Result, Services, Signature};
 
 /// A lazy signature is compiled on this call. Each compile of the function makes the next wait longer.
 const HOT_CALLS: u64 = 3;
@@ -61,12 +62,14 @@ pub(crate) struct FunctionCache<F: Framework> {
     pub platform: Arc<dyn Platform>,
     pub functions: F::Functions,
     pub library: Library,
+    /// For the disk cache.
+    pub fingerprint: OnceLock<Fingerprint>,
     pub settings: Settings,
     pub whole: Arc<Partition>,
     /// The arguments that changed too often to be frozen.
     pub thawed: Mutex<BTreeSet<usize>>,
     /// A stream would start again if a function moved from TensorFlow's kernels to compiled code.
-    has_seeded_ops: bool,
+    pub has_seeded_ops: bool,
     state: Mutex<State<F>>,
     hits: AtomicI64,
     misses: AtomicI64,
@@ -107,6 +110,7 @@ impl<F: Framework> FunctionCache<F> {
             platform,
             functions,
             library,
+            fingerprint: OnceLock::new(),
             settings,
             thawed: Mutex::default(),
             has_seeded_ops,
@@ -119,6 +123,12 @@ impl<F: Framework> FunctionCache<F> {
     /// A loop that TensorFlow runs keeps its lists, which would otherwise be copied on each turn.
     pub fn takes_lists(&self) -> bool {
         !self.settings.is_nested
+    }
+
+    pub fn lower(&self, snapshot: &Snapshot) -> Result<Outcome> {
+        let options =
+            Options { fallback: self.settings.fallback, host_calls: self.platform.runs_host_calls() };
+        lower(&self.library, &self.functions, &snapshot.arguments, &snapshot.values, options)
     }
 
     pub fn count_hit(&self, entry: &Entry<F>) {
@@ -171,7 +181,7 @@ impl<F: Framework> FunctionCache<F> {
             let mut missed = false;
             let entry = slot.get_or_init(|| {
                 missed = true;
-                self.compile(&signature, &arguments.snapshot(signature.arguments.clone()))
+                self.compile(&signature, arguments.snapshot(signature.arguments.clone()))
             });
             if missed {
                 self.misses.fetch_add(1, Relaxed);
@@ -197,14 +207,14 @@ impl<F: Framework> FunctionCache<F> {
             let slot = state.slots.entry(signature.clone()).insert_entry(Slot::default()).get().clone();
             Box::new(move || {
                 if let Some(cache) = cache.upgrade() {
-                    slot.get_or_init(|| cache.compile(&signature, &snapshot));
+                    slot.get_or_init(|| cache.compile(&signature, snapshot));
                     cache.file(&signature, &slot);
                 }
             })
         });
     }
 
-    fn compile(self: &Arc<Self>, signature: &Signature, snapshot: &Snapshot) -> Arc<Entry<F>> {
+    fn compile(self: &Arc<Self>, signature: &Signature, snapshot: Snapshot) -> Arc<Entry<F>> {
         let mut entry = Entry::compile(self, signature, snapshot);
         let mut state = self.state.lock();
         state.compiles += 1;

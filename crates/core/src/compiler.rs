@@ -5,12 +5,11 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use xlarun_graph::Library;
-use xlarun_lower::Lowered;
 
 use crate::cache::{FunctionCache, Settings};
 use crate::{
-    Arguments, CacheInfo, Device, Entry, Executable, Framework, OpContext, Plan, Platform, ResourceManager,
-    Result, Runtime, Signature, Site,
+    Arguments, CacheInfo, Device, Entry, Executable, Framework, Linkage, OpContext, Plan, Platform,
+    ResourceManager, Result, Runtime, Signature, Site,
 };
 
 /// A hash of a function's content, and how it is compiled.
@@ -124,14 +123,19 @@ impl<F: Framework> Compilation<F> {
         &self.cache.library
     }
 
+    /// Whether the function has a random op with a seed.
+    pub fn has_seeded_ops(&self) -> bool {
+        self.cache.has_seeded_ops
+    }
+
     pub fn plan(&self) -> Option<&Plan<F>> {
         self.entry.as_ref().map(|entry| &entry.plan)
     }
 
     /// The compilation result and its loaded executable, if the whole function is compiled.
-    pub fn executable(&self) -> Option<(&Lowered, &dyn Executable)> {
+    pub fn executable(&self) -> Option<(&Linkage, &dyn Executable)> {
         if let Plan::Compiled(compiled) = self.plan()? {
-            Some((&compiled.lowered, &*compiled.executable))
+            Some((&compiled.linkage, &*compiled.executable))
         } else {
             None
         }

@@ -7,21 +7,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
 use xlarun_graph::{Partition, partition};
-use xlarun_hlo::{Op, TensorType};
-use xlarun_lower::{Argument, Lowered, Options, Outcome, Parameter, Refusal, Refused, is_ordered, lower};
+use xlarun_lower::{Argument, Lowered, Outcome, Refusal, Refused, Report, is_ordered};
 
 use crate::arguments::Snapshot;
 use crate::budget::Charge;
 use crate::cache::FunctionCache;
+use crate::disk::{Found, Lookup};
 use crate::dump::Dumper;
 use crate::frozen::Frozen;
-use crate::{Code, Executable, Framework, Interface, Result, Signature, Status};
+use crate::{Code, Executable, Framework, Linkage, Result, Signature, Status};
 
 /// The attribute of a function's argument that says that it is a captured constant.
 const CONSTANT_ARGUMENT: &str = "_xlarun_constant";
-/// Roughly what an instruction or an argument takes in memory.
+/// Roughly what an argument, a result or a report takes in memory.
 const BYTES_PER_ITEM: usize = 256;
 
 pub struct Entry<F: Framework> {
@@ -42,19 +41,44 @@ pub enum Plan<F: Framework> {
 }
 
 pub struct Compiled<F: Framework> {
-    pub lowered: Lowered,
+    pub linkage: Linkage,
     pub executable: Box<dyn Executable>,
     pub(crate) frozen: Frozen<F>,
-    pub(crate) result_types: Vec<TensorType>,
-    /// For each result, the variable argument whose buffer it overwrites.
-    pub(crate) in_place: Vec<Option<usize>>,
-    /// For each argument, whether it is a variable that is written.
-    pub(crate) is_written: Vec<bool>,
+    /// The IR is not kept, but can be made again from this.
+    snapshot: Arc<Snapshot>,
+    /// They hold code, so the disk cache has none.
+    reports: OnceLock<Vec<Report>>,
+}
+
+impl<F: Framework> Compiled<F> {
+    fn new(linkage: Linkage, executable: Box<dyn Executable>, snapshot: &Arc<Snapshot>) -> Box<Self> {
+        let frozen =
+            Frozen::new(if executable.memory().prepared > 0 { linkage.frozen.clone() } else { Vec::new() });
+        Box::new(Self { linkage, executable, frozen, snapshot: snapshot.clone(), reports: OnceLock::new() })
+    }
+
+    pub(crate) fn lower_again(&self, cache: &FunctionCache<F>) -> Result<Box<Lowered>> {
+        match cache.lower(&self.snapshot)? {
+            Outcome::Lowered(lowered)
+                if lowered.reports.iter().map(|report| &report.summary).eq(&self.linkage.failures) =>
+            {
+                Ok(lowered)
+            }
+            _ => Err(Status::internal("the function no longer lowers as it did when it was compiled")),
+        }
+    }
+
+    pub(crate) fn reports(&self, cache: &FunctionCache<F>) -> Result<&[Report]> {
+        match self.reports.get() {
+            Some(reports) => Ok(reports),
+            None => self.lower_again(cache).map(|lowered| &self.reports.get_or_init(|| lowered.reports)[..]),
+        }
+    }
 }
 
 impl<F: Framework> Entry<F> {
-    pub(crate) fn compile(cache: &FunctionCache<F>, signature: &Signature, snapshot: &Snapshot) -> Self {
-        let start = Instant::now();
+    pub(crate) fn compile(cache: &FunctionCache<F>, signature: &Signature, snapshot: Snapshot) -> Self {
+        let (start, snapshot) = (Instant::now(), &Arc::new(snapshot));
         let mut by_value: BTreeSet<_> = signature.values.iter().map(|(index, _)| *index).collect();
         let mut refusals = Vec::new();
         let planned = catch_unwind(AssertUnwindSafe(|| plan(cache, snapshot, &mut by_value, &mut refusals)));
@@ -87,88 +111,94 @@ impl<F: Framework> Entry<F> {
 
     pub(crate) fn bytes(&self) -> usize {
         let own = BYTES_PER_ITEM * (4 + self.signature.arguments.len() + self.refusals.len());
-        own + match &self.plan {
+        let plan = match &self.plan {
             Plan::Compiled(compiled) => {
                 let memory = compiled.executable.memory();
-                let instructions = compiled.lowered.computation.instructions().iter();
-                let ir = instructions.map(|instruction| match &instruction.op {
-                    Op::Constant(literal) => BYTES_PER_ITEM + literal.bytes.len(),
-                    _ => BYTES_PER_ITEM,
-                });
-                [memory.code, memory.constants, memory.arena, memory.prepared].into_iter().chain(ir).sum()
+                let items = compiled.linkage.results.len() + compiled.linkage.failures.len();
+                let values = compiled.snapshot.values.iter().flatten().map(|value| value.bytes.len());
+                let parts =
+                    [memory.code, memory.constants, memory.arena, memory.prepared, BYTES_PER_ITEM * items];
+                parts.into_iter().chain(values).fold(0, usize::saturating_add)
             }
             Plan::Executor(partition) => partition.functions.len(),
             Plan::Failed(_) => 0,
-        }
+        };
+        plan.saturating_add(own)
     }
 }
 
 fn plan<F: Framework>(
     cache: &FunctionCache<F>,
-    snapshot: &Snapshot,
+    snapshot: &Arc<Snapshot>,
     by_value: &mut BTreeSet<usize>,
     refusals: &mut Vec<Refusal>,
 ) -> Result<Plan<F>> {
-    let (function, settings) = (cache.library.entry(), &cache.settings);
     check_types(cache, &snapshot.arguments)?;
-    let mut dumper = Dumper::new(&cache.services, function.name());
-    let options = Options { fallback: settings.fallback, host_calls: cache.platform.runs_host_calls() };
-    let lowered =
-        match lower(&cache.library, &cache.functions, &snapshot.arguments, &snapshot.values, options)? {
-            Outcome::Lowered(lowered) => *lowered,
-            Outcome::Refused(refused) => {
-                by_value.extend(&refused.by_value);
-                refusals.clone_from(&refused.refusals);
-                return split(cache, &refused, &mut dumper);
+    let (services, settings, may_freeze) = (&cache.services, &cache.settings, may_freeze(cache, snapshot));
+    let mut dumper = Dumper::new(services, cache.library.entry().name());
+    let mut lookup = Lookup::new(cache, snapshot, &may_freeze).filter(|_| services.dump_folder.is_none());
+    let outcome = match lookup.as_mut().and_then(Lookup::find) {
+        Some(Found::Compiled(linkage, executable)) => {
+            by_value.extend(&linkage.by_value);
+            services.stats.disk_hits.fetch_add(1, Relaxed);
+            return Ok(Plan::Compiled(Compiled::new(*linkage, executable, snapshot)));
+        }
+        Some(Found::Split(refused)) => {
+            lookup = None;
+            Outcome::Refused(refused)
+        }
+        None => cache.lower(snapshot)?,
+    };
+    let lowered = match outcome {
+        Outcome::Lowered(lowered) => lowered,
+        Outcome::Refused(refused) => {
+            // A failure for want of memory, say, need not happen again.
+            let is_lasting = |refusal: &Refusal| {
+                matches!(refusal.reason.code, Code::UNIMPLEMENTED | Code::INVALID_ARGUMENT)
+            };
+            if let Some(lookup) = lookup.filter(|_| refused.refusals.iter().all(is_lasting)) {
+                lookup.store_split(&refused);
             }
-        };
+            by_value.extend(&refused.by_value);
+            refusals.clone_from(&refused.refusals);
+            return split(cache, &refused, &mut dumper);
+        }
+    };
     by_value.extend(&lowered.by_value);
     dumper.stage("lowered", &lowered.computation);
 
-    let computation = &lowered.computation;
-    let (result_types, mut is_written) =
-        (computation.types(computation.results()), vec![false; snapshot.arguments.len()]);
-    let argument_of =
-        |parameter: &Parameter| if let &Parameter::Argument(index) = parameter { Some(index) } else { None };
-    let parameter_of: FxHashMap<_, _> = lowered.parameters.iter().map(argument_of).zip(0..).collect();
-    let (mut interface, mut in_place) = (Interface::default(), vec![None; result_types.len()]);
-    for &(argument, result) in &lowered.updates {
-        is_written[argument] = true;
-        if let Some(&parameter) = parameter_of.get(&Some(argument)).filter(|_| settings.may_alias)
-            && *computation.ty(computation.parameters()[parameter]) == result_types[result]
-        {
-            interface.aliases.push((parameter, result));
-            in_place[result] = Some(argument);
-        }
+    let (linkage, interface) = Linkage::new(&lowered, &may_freeze, settings.may_alias);
+    let executable = cache.platform.compile(
+        &lowered.computation,
+        &interface,
+        &settings.options,
+        &mut |name, outcome| dumper.stage(name, outcome),
+    )?;
+    services.stats.compiles.fetch_add(1, Relaxed);
+    if let Some(lookup) = lookup {
+        lookup.store_compiled(&linkage, &*executable);
     }
+    let compiled = Compiled::new(linkage, executable, snapshot);
+    compiled.reports.get_or_init(|| lowered.reports);
+    Ok(Plan::Compiled(compiled))
+}
+
+/// For each argument, whether it is to be frozen unless the function writes it.
+fn may_freeze<F: Framework>(cache: &FunctionCache<F>, snapshot: &Snapshot) -> Vec<bool> {
+    let (attributes, thawed) = (&cache.library.entry().def.arg_attr, cache.thawed.lock());
     let is_constant = |index: usize| {
-        function.def.arg_attr.get(&(index as u32)).is_some_and(|own| own.attr.contains_key(CONSTANT_ARGUMENT))
+        attributes.get(&(index as u32)).is_some_and(|own| own.attr.contains_key(CONSTANT_ARGUMENT))
     };
-    let thawed = cache.thawed.lock().clone();
-    let is_frozen = |index: usize| {
-        let is_steady = match &snapshot.arguments[index] {
+    let may_freeze = |(index, argument): (usize, &Argument)| {
+        let is_steady = match argument {
             // A scalar is often a setting that changes, and little is gained from it.
-            Argument::Variable(ty) => !is_written[index] && ty.rank() > 0,
-            Argument::Tensor(_) => is_constant(index) && !settings.has_ref_vars,
+            Argument::Variable(ty) => ty.rank() > 0,
+            Argument::Tensor(_) => is_constant(index) && !cache.settings.has_ref_vars,
             _ => false,
         };
         is_steady && snapshot.can_freeze[index] && !thawed.contains(&index)
     };
-    let frozen: Vec<_> = lowered
-        .parameters
-        .iter()
-        .map(|parameter| argument_of(parameter).filter(|&index| is_frozen(index)))
-        .collect();
-    interface.frozen = frozen.iter().map(Option::is_some).collect();
-
-    let executable =
-        cache.platform.compile(computation, &interface, &settings.options, &mut |name, outcome| {
-            dumper.stage(name, outcome)
-        })?;
-    cache.services.stats.compiles.fetch_add(1, Relaxed);
-    let frozen =
-        Frozen::new(frozen.into_iter().flatten().filter(|_| executable.memory().prepared > 0).collect());
-    Ok(Plan::Compiled(Box::new(Compiled { lowered, executable, frozen, result_types, in_place, is_written })))
+    snapshot.arguments.iter().enumerate().map(may_freeze).collect()
 }
 
 fn check_types<F: Framework>(cache: &FunctionCache<F>, arguments: &[Argument]) -> Result<()> {

@@ -29,7 +29,7 @@ pub unsafe trait Tensor: Clone + Send + Sync {
 
     fn data(&self) -> *mut u8;
 
-    /// False if the memory is borrowed, and so can change at any time.
+    /// False if the memory is borrowed from something that can change it at any time.
     fn owns_memory(&self) -> bool;
 
     /// Whether nothing else can see the buffer.

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use xlarun_hlo::{Computation, Literal, TensorType};
 
 use crate::stream::HostTransfer;
-use crate::{HostArray, Result, Storage, Transfer};
+use crate::{HostArray, Result, Status, Storage, Transfer};
 
 /// Is given the name and the outcome of each stage of a compile, as it ends.
 pub type Dump<'a> = &'a mut dyn FnMut(&str, &dyn Display);
@@ -26,6 +26,18 @@ pub trait Platform: Send + Sync {
         options: &[u8],
         dump: Dump,
     ) -> Result<Box<dyn Executable>>;
+
+    /// All that its executables depend on but their source, their options, the CPU and the build of xlarun.
+    /// `None` if they cannot be saved.
+    fn identity(&self) -> Option<String> {
+        None
+    }
+
+    /// # Safety
+    /// The executable may be used only if [`Executable::save`] gave the bytes, under the same identity.
+    unsafe fn load(&self, _bytes: &[u8]) -> Result<Box<dyn Executable>> {
+        Err(Status::unimplemented("this platform cannot load executables"))
+    }
 
     /// Puts a tensor in the platform's memory, which is the host's unless this is overridden.
     fn upload(&self, array: HostArray, allow_zero_copy: bool) -> Result<Box<dyn Storage>> {
@@ -71,6 +83,16 @@ pub struct Memory {
 pub trait Executable: Send + Sync {
     fn memory(&self) -> Memory;
 
+    /// Bytes for [`Platform::load`].
+    fn save(&self) -> Result<Vec<u8>> {
+        Err(Status::unimplemented("this platform cannot save executables"))
+    }
+
+    /// Whether an argument that is not frozen may stay in this storage. See [`Host::storage`].
+    fn can_read(&self, storage: &dyn Storage) -> bool {
+        !storage.host_address().is_null()
+    }
+
     /// Does the work that serves every run for as long as the frozen parameters keep their contents.
     ///
     /// # Safety
@@ -97,4 +119,10 @@ pub trait Host {
     fn is_cancelled(&self) -> bool;
 
     fn print(&self, label: &str, operands: &[Literal]);
+
+    /// The storage that holds a parameter, if the executable can read that. The parameter's address is then
+    /// the storage's on the host, which may be null.
+    fn storage(&self, _parameter: usize) -> Option<&dyn Storage> {
+        None
+    }
 }

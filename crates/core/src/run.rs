@@ -4,11 +4,13 @@ use std::cell::OnceCell;
 use std::hash::{BuildHasher, RandomState};
 
 use xlarun_hlo::{Literal, TensorType};
-use xlarun_lower::{Advance, Argument, Kernels, Output, Parameter, Report};
+use xlarun_lower::{Advance, Argument, Output, Parameter};
 
 use crate::arguments::contents;
 use crate::cache::FunctionCache;
-use crate::{Arguments, Compiled, Entry, Framework, Host, Result, Signature, Site, Status, Tensor, Variable};
+use crate::{
+    Arguments, Compiled, Entry, Framework, Host, Result, Signature, Site, Status, Storage, Tensor, Variable,
+};
 
 /// A call's arguments, with its variables locked.
 pub(crate) struct Locked<'a, F: Framework> {
@@ -26,6 +28,7 @@ impl<'a, F: Framework> Locked<'a, F> {
         let mut locks = Vec::new();
         for (index, expected) in signature.arguments.iter().enumerate() {
             let fits = match expected {
+                Argument::Tensor(ty) if let Some(placed) = arguments.placed(index) => placed.ty == *ty,
                 Argument::Tensor(ty) => arguments.tensors[index].has_type(ty),
                 Argument::Variable(_) => {
                     locks.push((arguments.variable(index)?, is_written[index]));
@@ -82,26 +85,32 @@ impl<F: Framework> Drop for Locked<'_, F> {
     }
 }
 
-struct Reporter<'a> {
-    reports: &'a [Report],
-    kernels: &'a dyn Kernels,
+struct Caller<'a, F: Framework> {
+    cache: &'a FunctionCache<F>,
+    compiled: &'a Compiled<F>,
+    arguments: &'a Arguments<'a, F>,
     is_cancelled: &'a dyn Fn() -> bool,
     failure: OnceCell<Status>,
 }
 
-impl Host for Reporter<'_> {
+impl<F: Framework> Host for Caller<'_, F> {
     fn is_cancelled(&self) -> bool {
         (self.is_cancelled)()
     }
 
     fn print(&self, label: &str, operands: &[Literal]) {
-        let report = label.parse().ok().and_then(|index: usize| self.reports.get(index));
-        if let Some(Err(failure)) = report
-            .filter(|_| self.failure.get().is_none())
-            .map(|report| report.deliver(operands, self.kernels))
-        {
+        let deliver = |index: usize| {
+            let report = self.compiled.reports(self.cache)?.get(index);
+            report.map_or(Ok(()), |report| report.deliver(operands, &self.cache.functions))
+        };
+        if let Some(Err(failure)) = label.parse().ok().filter(|_| self.failure.get().is_none()).map(deliver) {
             self.failure.get_or_init(|| failure);
         }
+    }
+
+    fn storage(&self, parameter: usize) -> Option<&dyn Storage> {
+        let Parameter::Argument(index) = self.compiled.linkage.parameters[parameter].0 else { return None };
+        self.arguments.placed(index).map(|placed| &*placed.storage)
     }
 }
 
@@ -114,12 +123,12 @@ pub(crate) fn run<F: Framework>(
     arguments: &Arguments<F>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Option<Vec<F::Tensor>>> {
-    let Some(mut locked) = Locked::new(arguments, &entry.signature, &compiled.is_written) else {
+    let (linkage, types) = (&compiled.linkage, &compiled.linkage.results);
+    let Some(mut locked) = Locked::new(arguments, &entry.signature, &linkage.is_written) else {
         return Ok(None);
     };
-    let (lowered, types) = (&compiled.lowered, &compiled.result_types);
     let mut results = Vec::with_capacity(types.len());
-    for (ty, in_place) in types.iter().zip(&compiled.in_place) {
+    for (ty, in_place) in types.iter().zip(&linkage.in_place) {
         if let Some(variable) = in_place.filter(|&variable| !locked.tensor(variable).is_exclusive()) {
             locked.set(variable, filled(ty, [contents(locked.tensor(variable), ty)])?);
         }
@@ -129,26 +138,30 @@ pub(crate) fn run<F: Framework>(
         );
     }
 
-    let (mut states, mut streams) = (Vec::new(), (!lowered.streams.is_empty()).then(|| site.streams.lock()));
+    let (mut states, mut streams) =
+        (Vec::new(), (!linkage.streams.is_empty()).then(|| site.streams.0.lock()));
     if let Some(streams) = &mut streams {
-        for stream in &lowered.streams {
-            let state = streams.entry(stream.id).or_insert_with(|| start(stream.seeds));
+        for stream in &linkage.streams {
+            let state = streams.entry(site.stream_id(stream)).or_insert_with(|| start(stream.seeds));
             states.push(*state);
             state[1] = state[1].wrapping_add(if let Advance::By(count) = stream.advance { count } else { 0 });
         }
     }
     // A stream that the run itself moves on stays locked until it has.
-    streams.take_if(|_| lowered.streams.iter().all(|stream| matches!(stream.advance, Advance::By(_))));
+    streams.take_if(|_| linkage.streams.iter().all(|stream| matches!(stream.advance, Advance::By(_))));
 
-    let (mut addresses, mut stacked_lists) = (Vec::with_capacity(lowered.parameters.len()), Vec::new());
-    for (&parameter, &value) in lowered.parameters.iter().zip(lowered.computation.parameters()) {
-        addresses.push(match parameter {
+    let (mut addresses, mut stacked_lists) = (Vec::with_capacity(linkage.parameters.len()), Vec::new());
+    for (parameter, ty) in &linkage.parameters {
+        addresses.push(match *parameter {
             Parameter::Stream(index) => states[index].as_ptr().cast(),
             Parameter::Argument(index)
                 if matches!(entry.signature.arguments[index], Argument::List { .. }) =>
             {
-                stacked_lists.push(stack(arguments.tensors[index], lowered.computation.ty(value))?);
+                stacked_lists.push(stack(arguments.tensors[index], ty)?);
                 stacked_lists[stacked_lists.len() - 1].data().cast_const()
+            }
+            Parameter::Argument(index) if let Some(placed) = arguments.placed(index) => {
+                placed.storage.host_address()
             }
             Parameter::Argument(index) => locked.tensor(index).data().cast_const(),
         });
@@ -162,35 +175,30 @@ pub(crate) fn run<F: Framework>(
             entry.retire();
         },
     )?;
-    let host = Reporter {
-        reports: &lowered.reports,
-        kernels: &cache.functions,
-        is_cancelled,
-        failure: OnceCell::new(),
-    };
+    let host = Caller { cache, compiled, arguments, is_cancelled, failure: OnceCell::new() };
     let targets: Vec<_> = results.iter().map(Tensor::data).collect();
     // SAFETY: as above. Each result is new, or is its parameter: a locked variable's unshared buffer.
     unsafe { compiled.executable.run(&*preparation.prepared, &addresses, &targets, &host) }?;
 
     // Updates after a failed check hold the old values.
     for &(variable, result) in
-        lowered.updates.iter().filter(|(_, result)| compiled.in_place[*result].is_none())
+        linkage.updates.iter().filter(|(_, result)| linkage.in_place[*result].is_none())
     {
         locked.set(variable, results[result].clone());
     }
     let integer = |result: usize, index| {
         Literal::new(types[result].clone(), contents(&results[result], &types[result])).integer(index)
     };
-    for stream in &lowered.streams {
+    for stream in &linkage.streams {
         if let (Advance::To(result), Some(streams)) = (stream.advance, &mut streams) {
-            streams.insert(stream.id, [0, 1, 2].map(|word| integer(result, word) as u64));
+            streams.insert(site.stream_id(stream), [0, 1, 2].map(|word| integer(result, word) as u64));
         }
     }
-    let failed = lowered.status.and_then(|status| lowered.reports.get(integer(status, 0) as usize));
-    if let Some(failure) = host.failure.into_inner().or(failed.map(|report| report.summary.clone())) {
+    let failed = linkage.status.and_then(|status| linkage.failures.get(integer(status, 0) as usize));
+    if let Some(failure) = host.failure.into_inner().or(failed.cloned()) {
         return Err(failure);
     }
-    let outputs = lowered.outputs.iter().map(|output| match *output {
+    let outputs = linkage.outputs.iter().map(|output| match *output {
         Output::Result(result) => Ok(results[result].clone()),
         Output::Argument(index) => share(arguments.tensors[index], cache.settings.has_ref_vars),
         Output::Variable(index) => {
@@ -210,7 +218,7 @@ pub(crate) fn start(seeds: [u64; 2]) -> [u64; 3] {
 }
 
 /// A new tensor that holds `parts` end to end, and zeros after them.
-fn filled<'a, T: Tensor>(ty: &TensorType, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<T> {
+pub(crate) fn filled<'a, T: Tensor>(ty: &TensorType, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<T> {
     let (tensor, mut at) = (T::allocate(ty)?, 0);
     for part in parts.into_iter().filter(|part| !part.is_empty()) {
         let count = part.len().min(ty.bytes() - at);
@@ -239,11 +247,16 @@ fn row_type(rows: &TensorType) -> TensorType {
 
 fn stack<T: Tensor>(list: &T, ty: &TensorType) -> Result<T> {
     let row = row_type(ty);
-    let (elements, zeros) = (list.as_list().map_or(&[][..], |list| list.1), vec![0; row.bytes()]);
-    filled(
-        ty,
-        elements.iter().map(|element| if element.has_type(&row) { contents(element, &row) } else { &zeros }),
-    )
+    let (rows, elements) = (filled::<T>(ty, [])?, list.as_list().map_or(&[][..], |list| list.1));
+    for (index, element) in elements.iter().take(ty.dims[0]).enumerate() {
+        if element.has_type(&row) && row.bytes() > 0 {
+            // SAFETY: the tensor is new, and has this row.
+            unsafe {
+                rows.data().add(index * row.bytes()).copy_from_nonoverlapping(element.data(), row.bytes())
+            };
+        }
+    }
+    Ok(rows)
 }
 
 fn unstack<T: Tensor>(rows: &T, ty: &TensorType, length: usize) -> Result<T> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use crate::DiskCache;
 use crate::background::Background;
 use crate::budget::Budget;
 use crate::journal::Journal;
@@ -13,6 +14,7 @@ pub struct Services {
     pub journal: Journal,
     pub background: Arc<Background>,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) disk: Option<DiskCache>,
     pub(crate) dump_folder: Option<PathBuf>,
     pub(crate) dumps: AtomicU64,
 }
@@ -20,6 +22,8 @@ pub struct Services {
 #[derive(Default)]
 pub struct Stats {
     pub compiles: AtomicU64,
+    /// Executables that were loaded from the disk cache, and so not compiled.
+    pub disk_hits: AtomicU64,
     /// Calls that ran compiled code.
     pub runs: AtomicU64,
     /// Calls that left any op to TensorFlow.
@@ -28,12 +32,13 @@ pub struct Stats {
 
 impl Services {
     /// Each compile writes the outcome of its stages to `dump_folder`.
-    pub fn new(cache_bytes: usize, dump_folder: Option<PathBuf>) -> Self {
+    pub fn new(cache_bytes: usize, disk: Option<DiskCache>, dump_folder: Option<PathBuf>) -> Self {
         Self {
             stats: Stats::default(),
             journal: Journal::default(),
             background: Arc::default(),
             budget: Arc::new(Budget::new(cache_bytes)),
+            disk,
             dump_folder,
             dumps: AtomicU64::new(0),
         }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use xlarun_graph::{NESTED_MODE, Partition};
-use xlarun_lower::Argument;
+use xlarun_graph::{NESTED_MODE, Partition, descend};
+use xlarun_lower::{Argument, Stream};
 
 use crate::cache::FunctionCache;
 use crate::{Arguments, Compilation, Entry, Framework, Plan, Record, Result, Signature, Status};
@@ -56,21 +56,36 @@ pub struct Request {
     pub may_alias_resource_update: bool,
 }
 
+/// The state of each random op of a function, which its parts share when it is split.
+#[derive(Default)]
+pub struct Streams(pub(crate) Mutex<FxHashMap<u64, [u64; 3]>>);
+
 pub struct Site<F: Framework> {
     pub request: Request,
     pub(crate) cache: OnceLock<Arc<FunctionCache<F>>>,
-    /// The state of each random op. It belongs here, so that a new kernel starts its streams again.
-    pub(crate) streams: Mutex<FxHashMap<u64, [u64; 3]>>,
+    /// They belong here, so that a new kernel starts them again.
+    pub streams: Arc<Streams>,
+    /// Where the function is within the one that the streams were made for.
+    pub scope: u64,
     pub(crate) last: Mutex<Weak<Entry<F>>>,
 }
 
 impl<F: Framework> Site<F> {
     pub fn new(request: Request) -> Self {
-        Self { request, cache: OnceLock::new(), streams: Mutex::default(), last: Mutex::default() }
+        Self { request, cache: OnceLock::new(), streams: Arc::default(), scope: 0, last: Mutex::default() }
+    }
+
+    /// The site of a part of a function, which draws from that function's streams.
+    pub fn within(request: Request, streams: Arc<Streams>, scope: u64) -> Self {
+        Self { streams, scope, ..Self::new(request) }
+    }
+
+    pub(crate) fn stream_id(&self, stream: &Stream) -> u64 {
+        stream.path.iter().copied().fold(self.scope, descend)
     }
 
     pub fn restart_random_streams(&self) {
-        self.streams.lock().clear();
+        self.streams.0.lock().clear();
     }
 
     /// Runs the code that was compiled here last, if it fits the arguments and is still cached.

@@ -1,5 +1,7 @@
 //! An executable that needs no TensorFlow: it holds its own variables and random streams.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use xlarun_hlo::export::export;
 use xlarun_hlo::import::{import, import_literal, import_type};
@@ -7,8 +9,10 @@ use xlarun_hlo::{Computation, DType, Literal, TensorType};
 use xlarun_proto::xla::HloModuleProto;
 
 use crate::archive::{Archive, Slot};
+use crate::buffer::Placed;
 use crate::{
-    Code, Executable, Host, HostArray, Interface, MemoryStats, Platform, Prepared, Result, Status, Storage,
+    Buffer, Code, Executable, Host, HostArray, Interface, MemoryStats, Platform, Prepared, Result, Status,
+    Storage,
 };
 
 pub struct Standalone {
@@ -25,14 +29,21 @@ pub struct Standalone {
     held: Mutex<Vec<Option<HostArray>>>,
 }
 
-struct Cancellation<'a>(&'a dyn Fn() -> bool);
+struct Caller<'a> {
+    is_cancelled: &'a dyn Fn() -> bool,
+    parameters: &'a [&'a dyn Storage],
+}
 
-impl Host for Cancellation<'_> {
+impl Host for Caller<'_> {
     fn is_cancelled(&self) -> bool {
-        (self.0)()
+        (self.is_cancelled)()
     }
 
     fn print(&self, _: &str, _: &[Literal]) {}
+
+    fn storage(&self, parameter: usize) -> Option<&dyn Storage> {
+        Some(self.parameters[parameter])
+    }
 }
 
 fn stream_state(words: [u64; 3]) -> Result<HostArray> {
@@ -99,7 +110,12 @@ impl Standalone {
             .collect();
         // SAFETY: each frozen parameter is a tensor of its type that is held here, and is never replaced.
         let prepared = unsafe { executable.prepare(&addresses) }?;
-        let stats = MemoryStats::new(&computation, executable.memory(), 0);
+        let stats = MemoryStats::new(
+            slots().filter_map(|slot| types[slot].as_ref()),
+            &results,
+            executable.memory(),
+            0,
+        );
         Ok(Self { prepared, executable, archive, stats, results, inputs, held: Mutex::new(held) })
     }
 
@@ -131,26 +147,39 @@ impl Standalone {
     }
 
     pub fn run(&self, inputs: Vec<HostArray>, is_cancelled: &dyn Fn() -> bool) -> Result<Vec<HostArray>> {
-        self.check(&inputs)?;
-        let inputs = inputs.into_iter().map(HostArray::aligned).collect::<Result<Vec<_>>>()?;
-        let results = self.results.iter().map(HostArray::zeros).collect::<Result<Vec<_>>>()?;
-        let (archive, mut held, mut passed) = (&self.archive, self.held.lock(), inputs.iter());
-        let slots = archive
-            .slots
-            .iter()
-            .zip(held.iter())
-            .map(|(slot, own)| if slot.input.is_some() { passed.next() } else { own.as_ref() });
-        let slots: Vec<_> = slots.collect();
-        let addresses: Vec<_> = archive
-            .parameters
-            .iter()
-            .filter_map(|&slot| Some(slots[slot as usize]?.data().cast_const()))
-            .collect();
-        let targets: Vec<_> = results.iter().map(HostArray::data).collect();
-        // SAFETY: `load` and `check` found every slot to have its parameter's type, and the results are new.
-        unsafe { self.executable.run(&*self.prepared, &addresses, &targets, &Cancellation(is_cancelled)) }?;
+        let buffer = |array: HostArray| Ok(Buffer::of(array.ty().clone(), Box::new(array.aligned()?)));
+        let buffers = inputs.into_iter().map(buffer).collect::<Result<Vec<_>>>()?;
+        self.run_on_buffers(&buffers.iter().collect::<Vec<_>>(), is_cancelled)
+    }
 
-        let tensors: Vec<_> = results.iter().map(Some).chain(slots).collect();
+    /// Buffers on its own platform are read where they are.
+    pub fn run_on_buffers(
+        &self,
+        inputs: &[&Buffer],
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<HostArray>> {
+        let mut inputs = inputs.iter().map(|buffer| buffer.placed()).collect::<Result<Vec<_>>>()?;
+        self.check(&inputs)?;
+        for input in inputs.iter_mut().filter(|input| !self.executable.can_read(&*input.storage)) {
+            input.storage = Arc::new(input.storage.to_host()?);
+        }
+        let results = self.results.iter().map(HostArray::zeros).collect::<Result<Vec<_>>>()?;
+        let (archive, mut held) = (&self.archive, self.held.lock());
+        let mut passed = inputs.iter().map(|input| &*input.storage);
+        let slots = archive.slots.iter().zip(held.iter()).map(|(slot, own)| match own {
+            Some(own) => Some(own as &dyn Storage),
+            None => slot.input.as_ref().and_then(|_| passed.next()),
+        });
+        let slots: Vec<_> = slots.collect();
+        let parameters: Vec<_> = archive.parameters.iter().filter_map(|&slot| slots[slot as usize]).collect();
+        let addresses: Vec<_> = parameters.iter().map(|storage| storage.host_address()).collect();
+        let targets: Vec<_> = results.iter().map(HostArray::data).collect();
+        let caller = Caller { is_cancelled, parameters: &parameters };
+        // SAFETY: `load` and `check` found every slot to have its parameter's type, and the results are new.
+        unsafe { self.executable.run(&*self.prepared, &addresses, &targets, &caller) }?;
+
+        let tensors: Vec<_> =
+            results.iter().map(|result| Some(result as &dyn Storage)).chain(slots).collect();
         let outputs = archive
             .outputs
             .iter()
@@ -176,7 +205,7 @@ impl Standalone {
         }
     }
 
-    fn check(&self, inputs: &[HostArray]) -> Result<()> {
+    fn check(&self, inputs: &[Placed]) -> Result<()> {
         if inputs.len() != self.inputs.len() {
             return Err(Status::invalid(format!(
                 "the executable takes {} arguments, not {}",
@@ -185,10 +214,12 @@ impl Standalone {
             )));
         }
         for (index, (input, (ty, value))) in inputs.iter().zip(&self.inputs).enumerate() {
-            if input.ty() != ty {
-                return Err(Status::invalid(format!("argument {index} is {}, not {ty}", input.ty())));
+            if input.ty != *ty {
+                return Err(Status::invalid(format!("argument {index} is {}, not {ty}", input.ty)));
             }
-            if let Some(value) = value.as_ref().filter(|value| *value.bytes != *input.bytes()) {
+            if let Some(value) = value
+                && *value.bytes != *input.storage.to_host()?.bytes()
+            {
                 return Err(Status::invalid(format!(
                     "argument {index} must be {value}, which the executable was compiled for"
                 )));

@@ -5,7 +5,7 @@ use std::any::Any;
 use xlarun_core::{Code, Dump, Executable, Interface, Memory, Platform, Status};
 use xlarun_hlo::{Computation, Literal};
 
-use crate::{Cpu, Error, Host, Prepared, Program};
+use crate::{Cpu, Error, Host, Isa, Prepared, Program};
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -35,6 +35,15 @@ impl Platform for Cpu {
             crate::Interface { frozen: interface.frozen.clone(), aliases: interface.aliases.clone() };
         Ok(Box::new(self.compile(computation, &interface, dump)?))
     }
+
+    fn identity(&self) -> Option<String> {
+        (self.machine.isa != Isa::Portable).then(|| self.identity())
+    }
+
+    unsafe fn load(&self, bytes: &[u8]) -> Result<Box<dyn Executable>, Status> {
+        // SAFETY: the trait asks the same of its caller.
+        Ok(Box::new(unsafe { self.load(bytes) }?))
+    }
 }
 
 struct Caller<'a>(&'a dyn xlarun_core::Host);
@@ -53,6 +62,10 @@ impl Executable for Program {
     fn memory(&self) -> Memory {
         let crate::Memory { code, constants, arena, prepared } = self.memory();
         Memory { code, constants, arena, prepared }
+    }
+
+    fn save(&self) -> Result<Vec<u8>, Status> {
+        Ok(self.save()?)
     }
 
     unsafe fn prepare(&self, arguments: &[*const u8]) -> Result<xlarun_core::Prepared, Status> {

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::levels::{assign, is_compiled};
 use crate::meetings::schedule;
+use crate::streams::STEP;
 use crate::{Function, Library, Node, Placement, Source};
 
 /// The `mode` of the pairs that a partition holds.
@@ -143,8 +144,10 @@ impl<'a> Outliner<'a> {
             let parts = self.parts;
             for attr in def.attr.iter_mut().filter(|(name, _)| !name.starts_with('_')) {
                 match &mut attr.1.value {
-                    Some(Value::Func(callee)) => self.wrap(callee),
-                    Some(Value::List(list)) => list.func.iter_mut().for_each(|callee| self.wrap(callee)),
+                    Some(Value::Func(callee)) => self.wrap(node, callee),
+                    Some(Value::List(list)) => {
+                        list.func.iter_mut().for_each(|callee| self.wrap(node, callee))
+                    }
                     _ => {}
                 }
             }
@@ -169,16 +172,18 @@ impl<'a> Outliner<'a> {
     }
 
     /// Points `callee` at a function that runs it under a pair.
-    fn wrap(&mut self, callee: &mut NameAttrList) {
+    fn wrap(&mut self, caller: &Node, callee: &mut NameAttrList) {
         let Some(function) = self.library.get(&callee.name).filter(|f| f.nodes.iter().any(does_work)) else {
             return;
         };
         let signature = &function.signature;
         let inputs: Vec<_> = signature.input_arg.iter().map(|arg| (arg.name.clone(), arg.r#type())).collect();
         let results: Vec<_> = signature.output_arg.iter().map(ArgDef::r#type).collect();
-        let nodes = self.pair("xlarun", &callee.name, &inputs, &results);
+        let mut nodes = self.pair("xlarun", &callee.name, &inputs, &results);
+        let step = caller.step(Some(&callee.name));
+        nodes[0].attr.insert(STEP.into(), AttrValue { value: Some(Value::I(step as i64)) });
         let returned = (0..results.len()).map(|index| format!("xlarun:results:{index}"));
-        callee.name += "_paired";
+        callee.name += &format!("_paired_{step:x}");
         let wrapper =
             define(&callee.name, &inputs, nodes.into(), returned.zip(results).collect(), ["xlarun".into()]);
         self.added.insert(callee.name.clone(), wrapper);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
-use xlarun_graph::Library;
+use xlarun_graph::{Function, Library, Node};
 use xlarun_hlo::{Builder, Computation, DType, Literal, Op, TensorType, Value};
 use xlarun_proto::Status;
 
@@ -109,7 +109,7 @@ pub struct Lowering<'l> {
     /// The value of each cell when the call begins.
     pub initial: FxHashMap<Cell, Symbol>,
     /// The names of the nodes whose functions are being lowered, and of the current one.
-    pub path: Vec<&'l str>,
+    pub path: Vec<(&'l Function, &'l Node)>,
     pub nodes_lowered: usize,
     pub streams: Vec<Stream>,
     pub reports: Vec<Report>,

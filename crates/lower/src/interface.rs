@@ -109,8 +109,8 @@ pub enum Output {
 /// The Philox stream of one seeded random op. Its state is `u64[3]`: seed, offset and second seed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stream {
-    /// The same for one node in every lowering of a function.
-    pub id: u64,
+    /// The steps through calls, loops and branches to its node, which are the same in every lowering.
+    pub path: Vec<u64>,
     /// Both zero if the op is not seeded.
     pub seeds: [u64; 2],
     pub advance: Advance,

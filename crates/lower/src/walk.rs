@@ -60,7 +60,7 @@ impl<'l> Lowering<'l> {
         let live = function.live(is_ordered);
         for (position, node) in function.nodes.iter().enumerate().filter(|(position, _)| live[*position]) {
             let depth = self.frames.len();
-            self.path.push(&node.def.name);
+            self.path.push((function, node));
             let lowered =
                 match node.inputs.iter().map(|source| fetch(&outputs, source)).collect::<Option<Vec<_>>>() {
                     Some(inputs) => self.lower_node(node, &inputs).map(|items| outputs[position] = items),
@@ -106,7 +106,7 @@ impl<'l> Lowering<'l> {
                 break;
             }
             for (inner, _) in function.nodes.iter().zip(function.live(is_ordered)).filter(|(_, live)| *live) {
-                self.path.push(&inner.def.name);
+                self.path.push((function, inner));
                 let foreseen = self.foresee(inner);
                 self.path.pop();
                 foreseen.map_err(|stop| self.refuse(function, inner, stop)).ok();

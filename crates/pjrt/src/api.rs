@@ -1,5 +1,6 @@
 //! A plugin's table of functions, and the one gate that every call passes through.
 
+use std::ffi::c_char;
 use std::mem::offset_of;
 use std::path::Path;
 
@@ -136,14 +137,23 @@ impl Api {
         unsafe {
             let code =
                 call!(self, PJRT_Error_GetCode { error }).map_or(Code::INTERNAL, |args| Code(args.code));
-            let message = call!(self, PJRT_Error_Message { error }).ok().filter(|args| args.message_size > 0);
-            let message = message
-                .map_or(&[][..], |args| std::slice::from_raw_parts(args.message.cast(), args.message_size));
-            let status = Status::new(code, String::from_utf8_lossy(message));
+            let message = call!(self, PJRT_Error_Message { error });
+            let status = Status::new(
+                code,
+                message.map(|args| text(args.message, args.message_size)).unwrap_or_default(),
+            );
             _ = call!(self, PJRT_Error_Destroy { error });
             status
         }
     }
+}
+
+/// # Safety
+/// `start` must hold `length` bytes, unless that is zero.
+pub(crate) unsafe fn text(start: *const c_char, length: usize) -> String {
+    // SAFETY: the caller's contract.
+    let bytes = if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start.cast(), length) } };
+    String::from_utf8_lossy(bytes).into()
 }
 
 /// Something that the plugin has yet to finish. Dropping it waits for that too.

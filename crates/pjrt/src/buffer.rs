@@ -144,6 +144,11 @@ impl Uploaded {
         uploaded.is_on_host = unsafe { call!(client.api, PJRT_Buffer_IsOnCpu { buffer: *raw }) }?.is_on_cpu;
         Ok(uploaded)
     }
+
+    /// The buffer, if it belongs to this client.
+    pub fn on(&self, client: &Arc<Client>) -> Option<&DeviceBuffer> {
+        Arc::ptr_eq(&self.buffer.client, client).then_some(&self.buffer)
+    }
 }
 
 impl Storage for Uploaded {

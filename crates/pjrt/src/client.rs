@@ -8,7 +8,7 @@ use xlarun_core::{
 };
 use xlarun_hlo::{Computation, TensorType};
 
-use crate::api::Api;
+use crate::api::{Api, text};
 use crate::buffer::{ChunkedTransfer, DeviceBuffer, Uploaded};
 use crate::executable::Loaded;
 use crate::sys::*;
@@ -20,6 +20,8 @@ pub(crate) struct Client {
     pub api: Api,
     pub raw: *mut PJRT_Client,
     pub device: *mut PJRT_Device,
+    /// `None` if the plugin does not describe itself.
+    identity: Option<String>,
 }
 
 // SAFETY: PJRT's clients and devices may be used from any thread.
@@ -34,12 +36,30 @@ impl Drop for Client {
     }
 }
 
+impl Client {
+    /// The platform's version, which on an accelerator names the driver, and the kind of the device.
+    fn describe(&self) -> Result<String> {
+        // SAFETY: the client and its device are live, and own the strings.
+        unsafe {
+            let version = call!(self.api, PJRT_Client_PlatformVersion { client: self.raw })?;
+            let device_description =
+                call!(self.api, PJRT_Device_GetDescription { device: self.device })?.device_description;
+            let kind = call!(self.api, PJRT_DeviceDescription_Kind { device_description })?;
+            let version = text(version.platform_version, version.platform_version_size);
+            Ok(format!("{version} {}", text(kind.device_kind, kind.device_kind_size)))
+        }
+    }
+}
+
 impl Plugin {
     /// Opens a library, checks its version and its functions, and creates a client.
     ///
     /// # Safety
     /// This runs the library's code. If it has a `GetPjrtApi`, that must be PJRT's.
     pub unsafe fn load(path: &Path, options: &[(String, PluginOption)]) -> Result<Self> {
+        let file = path.metadata().and_then(|file| Ok((path, file.len(), file.modified()?)));
+        let origin =
+            file.ok().map(|file| format!("{file:?} {options:?} {:?}", std::env::var_os("XLA_FLAGS")));
         let options: Vec<_> = options.iter().map(|(name, value)| named_value(name, value)).collect();
         // SAFETY: the caller vouches for the library, and the options outlive the call that reads them.
         unsafe {
@@ -50,7 +70,7 @@ impl Plugin {
                 PJRT_Client_Create { create_options: options.as_ptr(), num_options: options.len() }
             )?
             .client;
-            let mut client = Client { api, raw, device: std::ptr::null_mut() };
+            let mut client = Client { api, raw, device: std::ptr::null_mut(), identity: None };
             let devices = call!(api, PJRT_Client_AddressableDevices { client: raw })?;
             if devices.num_addressable_devices == 0 {
                 return Err(Status::new(
@@ -59,6 +79,7 @@ impl Plugin {
                 ));
             }
             client.device = devices.addressable_devices.read();
+            client.identity = origin.zip(client.describe().ok()).map(|(origin, own)| origin + &own);
             Ok(Self(Arc::new(client)))
         }
     }
@@ -99,6 +120,15 @@ impl Platform for Plugin {
         _: Dump,
     ) -> Result<Box<dyn Executable>> {
         Ok(Box::new(Loaded::compile(&self.0, computation, interface, options)?))
+    }
+
+    fn identity(&self) -> Option<String> {
+        self.0.identity.clone()
+    }
+
+    unsafe fn load(&self, bytes: &[u8]) -> Result<Box<dyn Executable>> {
+        // SAFETY: the trait asks the same of its caller.
+        Ok(Box::new(unsafe { Loaded::load(&self.0, bytes) }?))
     }
 
     fn upload(&self, array: HostArray, allow_zero_copy: bool) -> Result<Box<dyn Storage>> {

@@ -5,13 +5,15 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use prost::Message;
-use xlarun_core::{Executable, Host, Interface, Memory, Prepared, Result, Status};
+use serde::{Deserialize, Serialize};
+use xlarun_core::{Executable, Host, Interface, Memory, Prepared, Result, Status, Storage};
 use xlarun_hlo::export::export;
 use xlarun_hlo::{Computation, TensorType};
 
 use crate::api::Event;
-use crate::buffer::DeviceBuffer;
+use crate::buffer::{DeviceBuffer, Uploaded};
 use crate::client::Client;
+use crate::options::complete_options;
 use crate::sys::*;
 
 /// A plugin refuses options that are shorter than its own, and may be newer than TensorFlow's header. The
@@ -20,51 +22,29 @@ use crate::sys::*;
 #[repr(C)]
 struct ExecuteOptions(PJRT_ExecuteOptions, [usize; 8]);
 
-/// The fields of XLA's `CompileOptionsProto` that decide how an executable is called.
-#[derive(Message)]
-struct CompileOptions {
-    #[prost(bool, tag = "2")]
-    parameter_is_tupled_arguments: bool,
-    #[prost(message, required, tag = "3")]
-    executable_build_options: BuildOptions,
-    #[prost(bool, tag = "4")]
-    compile_portable_executable: bool,
-}
-
-#[derive(Message)]
-struct BuildOptions {
-    #[prost(int64, tag = "4")]
-    num_replicas: i64,
-    #[prost(int64, tag = "5")]
-    num_partitions: i64,
-}
-
-/// The user's options, with the counts of devices filled in: plugins abort the process without them.
-fn complete_options(options: &[u8]) -> Result<(Vec<u8>, bool)> {
-    let mut known = CompileOptions::decode(options)
-        .map_err(|error| Status::invalid(format!("bad compile options: {error}")))?;
-    let BuildOptions { num_replicas, num_partitions } = known.executable_build_options;
-    if ![num_replicas, num_partitions].iter().all(|count| (0..=1).contains(count))
-        || known.parameter_is_tupled_arguments
-    {
-        return Err(Status::invalid(
-            "compile options must ask for one replica, one partition and untupled arguments",
-        ));
-    }
-    known.executable_build_options = BuildOptions { num_replicas: 1, num_partitions: 1 };
-    // Messages that are laid end to end parse as one, with all the fields of both.
-    Ok(([options, &known.encode_to_vec()].concat(), known.compile_portable_executable))
-}
-
 pub(crate) struct Loaded {
     client: Arc<Client>,
     raw: *mut PJRT_LoadedExecutable,
+    signature: Signature,
+    memory: Memory,
+}
+
+/// How an executable is called.
+#[derive(Clone, Serialize, Deserialize)]
+struct Signature {
     /// A portable executable is told its device on each run.
     is_portable: bool,
     /// Each parameter, and whether it is frozen.
     parameters: Vec<(TensorType, bool)>,
     results: Vec<TensorType>,
-    memory: Memory,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<'a> {
+    signature: Signature,
+    /// In the plugin's own form.
+    #[serde(with = "serde_bytes")]
+    executable: &'a [u8],
 }
 
 // SAFETY: PJRT's executables may be used from any thread.
@@ -73,7 +53,7 @@ unsafe impl Send for Loaded {}
 unsafe impl Sync for Loaded {}
 
 /// For each parameter, its buffer if it is frozen.
-struct Resident(Vec<Option<DeviceBuffer>>);
+struct Frozen(Vec<Option<DeviceBuffer>>);
 
 impl Loaded {
     pub fn compile(
@@ -105,54 +85,70 @@ impl Loaded {
             )
         }?;
         let frozen = interface.frozen.iter().copied().chain(std::iter::repeat(false));
-        let mut loaded = Self {
-            client: client.clone(),
-            raw: args.executable,
+        let signature = Signature {
             is_portable,
             parameters: computation.types(computation.parameters()).into_iter().zip(frozen).collect(),
             results: computation.types(computation.results()),
-            memory: Memory::default(),
         };
-        // A plugin need not report its memory.
-        (loaded.memory.code, loaded.memory.arena) = loaded.reported_memory().unwrap_or_default();
-        loaded.memory.prepared =
-            loaded.parameters.iter().filter(|(_, frozen)| *frozen).map(|(ty, _)| ty.bytes().max(1)).sum();
-        Ok(loaded)
+        Ok(Self::adopt(client, args.executable, signature))
     }
 
-    /// The bytes of code and of temporaries.
-    fn reported_memory(&self) -> Result<(usize, usize)> {
+    /// # Safety
+    /// `save` must have given the bytes, on the same plugin.
+    pub unsafe fn load(client: &Arc<Client>, bytes: &[u8]) -> Result<Self> {
+        let Saved { signature, executable } = postcard::from_bytes(bytes).map_err(Status::invalid)?;
+        // SAFETY: the client is live, and the bytes are the plugin's own.
+        let args = unsafe {
+            call!(
+                client.api,
+                PJRT_Executable_DeserializeAndLoad {
+                    client: client.raw,
+                    serialized_executable: executable.as_ptr().cast(),
+                    serialized_executable_size: executable.len(),
+                }
+            )
+        }?;
+        Ok(Self::adopt(client, args.loaded_executable, signature))
+    }
+
+    fn adopt(client: &Arc<Client>, raw: *mut PJRT_LoadedExecutable, signature: Signature) -> Self {
+        let frozen = signature.parameters.iter().filter(|(_, frozen)| *frozen);
+        let memory = Memory { prepared: frozen.map(|(ty, _)| ty.bytes().max(1)).sum(), ..Memory::default() };
+        let mut loaded = Self { client: client.clone(), raw, signature, memory };
+        // SAFETY: the executable is live.
+        let stats = loaded.inspect(|executable| unsafe {
+            call!(client.api, PJRT_Executable_GetCompiledMemoryStats { executable })
+        });
+        // A plugin need not report its memory.
+        if let Ok(stats) = stats {
+            loaded.memory.code = stats.generated_code_size_in_bytes.max(0) as usize;
+            loaded.memory.arena = stats.temp_size_in_bytes.max(0) as usize;
+        }
+        loaded
+    }
+
+    /// Gives `look` the executable without its devices, which is live during that call.
+    fn inspect<T>(&self, look: impl FnOnce(*mut PJRT_Executable) -> Result<T>) -> Result<T> {
         let api = self.client.api;
         // SAFETY: the executable is live, and the one made from it is destroyed after its last use.
         unsafe {
             let executable =
                 call!(api, PJRT_LoadedExecutable_GetExecutable { loaded_executable: self.raw })?.executable;
-            let stats = call!(api, PJRT_Executable_GetCompiledMemoryStats { executable });
-            call!(api, PJRT_Executable_Destroy { executable })?;
-            let size = |bytes: i64| bytes.max(0) as usize;
-            stats.map(|stats| (size(stats.generated_code_size_in_bytes), size(stats.temp_size_in_bytes)))
+            let seen = look(executable);
+            call!(api, PJRT_Executable_Destroy { executable }).and(seen)
         }
     }
 
-    /// Buffers for the parameters that are frozen, or for those that are not.
-    ///
-    /// # Safety
-    /// Those arguments must stay valid and unchanged while the buffers are in use.
-    unsafe fn upload(&self, arguments: &[*const u8], frozen: bool) -> Result<Vec<Option<DeviceBuffer>>> {
-        let upload = |((ty, is_frozen), &data): (&(TensorType, bool), _)| {
-            // SAFETY: the caller's contract.
-            (*is_frozen == frozen)
-                .then(|| unsafe { DeviceBuffer::from_host(&self.client, ty, data, true) })
-                .transpose()
-        };
-        self.parameters.iter().zip(arguments).map(upload).collect()
+    /// The buffer behind a storage, if it is on this executable's device.
+    fn resident<'a>(&self, storage: &'a dyn Storage) -> Option<&'a DeviceBuffer> {
+        (storage as &dyn Any).downcast_ref::<Uploaded>()?.on(&self.client)
     }
 
     /// Runs to completion, and returns the results.
     fn execute(&self, inputs: &[*mut PJRT_Buffer]) -> Result<Vec<DeviceBuffer>> {
         let mut options = ExecuteOptions::default();
         options.0.struct_size = size_of::<ExecuteOptions>();
-        let (mut outputs, mut completion) = (vec![null_mut(); self.results.len()], null_mut());
+        let (mut outputs, mut completion) = (vec![null_mut(); self.signature.results.len()], null_mut());
         let (input_lists, output_lists) = ([inputs.as_ptr()], [outputs.as_mut_ptr()]);
         // SAFETY: the lists have an entry for each parameter and result, and the outputs and the event are new.
         unsafe {
@@ -166,7 +162,7 @@ impl Loaded {
                     num_args: inputs.len(),
                     output_lists: output_lists.as_ptr(),
                     device_complete_events: &raw mut completion,
-                    execute_device: if self.is_portable { self.client.device } else { null_mut() },
+                    execute_device: if self.signature.is_portable { self.client.device } else { null_mut() },
                 }
             )?;
             let outputs = outputs.into_iter().map(|raw| DeviceBuffer::new(&self.client, raw)).collect();
@@ -187,9 +183,30 @@ impl Executable for Loaded {
         self.memory
     }
 
+    fn save(&self) -> Result<Vec<u8>> {
+        // SAFETY: the executable is live, and the bytes are until their deleter is called.
+        self.inspect(|executable| unsafe {
+            let args = call!(self.client.api, PJRT_Executable_Serialize { executable })?;
+            let executable = match args.serialized_bytes_size {
+                0 => &[],
+                size => std::slice::from_raw_parts(args.serialized_bytes.cast(), size),
+            };
+            let saved = postcard::to_stdvec(&Saved { signature: self.signature.clone(), executable });
+            args.serialized_executable_deleter.inspect(|delete| delete(args.serialized_executable));
+            saved.map_err(Status::internal)
+        })
+    }
+
+    fn can_read(&self, storage: &dyn Storage) -> bool {
+        self.resident(storage).is_some() || !storage.host_address().is_null()
+    }
+
     unsafe fn prepare(&self, arguments: &[*const u8]) -> Result<Prepared> {
-        // SAFETY: frozen arguments stay as they are for as long as the preparation is used.
-        Ok(Box::new(Resident(unsafe { self.upload(arguments, true) }?)))
+        let buffers = self.signature.parameters.iter().zip(arguments).map(|((ty, is_frozen), &data)| {
+            // SAFETY: frozen arguments stay as they are for as long as the preparation is used.
+            is_frozen.then(|| unsafe { DeviceBuffer::from_host(&self.client, ty, data, true) }).transpose()
+        });
+        Ok(Box::new(Frozen(buffers.collect::<Result<_>>()?)))
     }
 
     unsafe fn run(
@@ -197,16 +214,24 @@ impl Executable for Loaded {
         prepared: &dyn Any,
         arguments: &[*const u8],
         results: &[*mut u8],
-        _: &dyn Host,
+        host: &dyn Host,
     ) -> Result<()> {
-        let Resident(resident) =
+        let Frozen(frozen) =
             prepared.downcast_ref().ok_or_else(|| Status::internal("prepared by another platform"))?;
-        // SAFETY: the arguments are valid for this call, and aliased ones are written only after the execution.
-        let fresh = unsafe { self.upload(arguments, false) }?;
-        let inputs =
-            resident.iter().zip(&fresh).filter_map(|(resident, fresh)| resident.as_ref().or(fresh.as_ref()));
-        let outputs = self.execute(&inputs.map(|buffer| buffer.raw).collect::<Vec<_>>())?;
-        let wanted = outputs.iter().zip(&self.results).zip(results).filter(|((_, ty), _)| ty.bytes() > 0);
+        let (mut inputs, mut fresh) = (Vec::with_capacity(arguments.len()), Vec::new());
+        for (index, (ty, _)) in self.signature.parameters.iter().enumerate() {
+            inputs.push(match frozen[index].as_ref().or_else(|| self.resident(host.storage(index)?)) {
+                Some(buffer) => buffer.raw,
+                None => {
+                    // SAFETY: the argument is valid for this call, and is written only after the execution.
+                    fresh.push(unsafe { DeviceBuffer::from_host(&self.client, ty, arguments[index], true) }?);
+                    fresh[fresh.len() - 1].raw
+                }
+            });
+        }
+        let outputs = self.execute(&inputs)?;
+        let wanted =
+            outputs.iter().zip(&self.signature.results).zip(results).filter(|((_, ty), _)| ty.bytes() > 0);
         // SAFETY: the caller gives room for each result, and dropping an event waits for it.
         let copies = wanted.map(|((output, ty), &target)| unsafe { output.copy_to(ty, target) });
         copies.collect::<Result<Vec<_>>>()?.iter_mut().try_for_each(Event::wait)

@@ -5,6 +5,7 @@ mod api;
 mod buffer;
 mod client;
 mod executable;
+mod options;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod sys {
@@ -12,3 +13,4 @@ mod sys {
 }
 
 pub use client::Plugin;
+pub use options::complete_options;

@@ -50,7 +50,7 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> core::Result<T> + Se
 }
 
 #[pyclass(frozen)]
-pub struct Buffer(Arc<core::Buffer>);
+pub struct Buffer(pub Arc<core::Buffer>);
 
 impl From<HostArray> for Buffer {
     fn from(array: HostArray) -> Self {

@@ -1,6 +1,6 @@
 //! Eager tensors, through the functions that TensorFlow's Python bindings export.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
 
 use libloading::Library;
@@ -15,6 +15,29 @@ pub struct Eager {
     from_handle: unsafe extern "C" fn(Handle, bool) -> *mut PyObject,
     convert: unsafe extern "C" fn(Context, *mut PyObject, c_int, *const c_char) -> Handle,
     has_no_tapes: unsafe extern "C" fn() -> *mut PyObject,
+    pub release_array: unsafe extern "C" fn(*mut c_void, usize, *mut c_void),
+}
+
+/// The start of NumPy's `PyArrayObject`, which is part of its stable interface.
+#[repr(C)]
+struct ArrayHeader {
+    object: PyObject,
+    data: usize,
+    rank: c_int,
+    shape_and_strides: [usize; 2],
+    base: usize,
+    dtype: usize,
+    flags: c_int,
+}
+
+/// TensorFlow converts an array by copying it, and then borrows from the copy if that happens to be aligned.
+///
+/// # Safety
+/// `array` must be a live NumPy array.
+pub unsafe fn is_private_array(array: *mut c_void) -> bool {
+    const OWNS_DATA: c_int = 4;
+    // SAFETY: the caller's contract. A count of one is the tensor's reference, which no thread can copy.
+    unsafe { ffi::Py_REFCNT(array.cast()) == 1 && (*array.cast::<ArrayHeader>()).flags & OWNS_DATA != 0 }
 }
 
 /// The `TFE_Context` in a capsule.
@@ -41,6 +64,7 @@ impl Eager {
                     b"_ZN10tensorflow28ConvertToEagerTensorUncachedEP11TFE_ContextP7_objectNS_8DataTypeEPKc",
                 )?,
                 has_no_tapes: *library.get(b"_Z21TFE_Py_TapeSetIsEmptyv")?,
+                release_array: *library.get(b"_ZN10tensorflow18DelayedNumpyDecrefEPvmS0_")?,
             })
         }
     }

@@ -11,11 +11,12 @@ mod site;
 
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::{PyImportError, PyValueError};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
-use xlarun_api::{Api, BUILD, Connect, Settings, Status};
+use xlarun_api::{Api, BUILD, Connect, Hooks, Settings, Status};
 
 use eager::Eager;
 
@@ -60,7 +61,7 @@ mod _native {
 
     /// Finds the runtime in the op library, and eager tensors in TensorFlow's Python bindings.
     #[pyfunction]
-    fn connect(library: &str, bindings: &str) -> PyResult<()> {
+    fn connect(py: Python, library: &str, bindings: &str) -> PyResult<()> {
         let mut api = None;
         // SAFETY: TensorFlow has loaded both and never unloads them, and the symbols have these types.
         let eager = unsafe {
@@ -72,8 +73,13 @@ mod _native {
         let eager = eager.map_err(|error| PyImportError::new_err(error.to_string()))?;
         let api =
             api.ok_or_else(|| PyImportError::new_err(format!("{library} is from another build of xlarun")))?;
+        api.set_hooks(Hooks {
+            watch_interrupts: interrupt::watch,
+            release_array: eager.release_array,
+            is_private_array: eager::is_private_array,
+        });
         CONNECTION.get_or_init(|| (api, eager));
-        Ok(())
+        interrupt::count_signals(py)
     }
 
     #[pyfunction]
@@ -82,8 +88,10 @@ mod _native {
     }
 
     #[pyfunction]
-    fn stats(py: Python) -> PyResult<[u64; 3]> {
-        api()?.stats().map_err(|status| raise(py, status))
+    fn stats(py: Python) -> PyResult<[u64; 4]> {
+        let stats = api()?.stats().map_err(|status| raise(py, status))?;
+        Ok([&stats.compiles, &stats.runs, &stats.fallbacks, &stats.disk_hits]
+            .map(|count| count.load(Relaxed)))
     }
 
     #[pyfunction]

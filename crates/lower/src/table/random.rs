@@ -1,8 +1,5 @@
 //! Philox random numbers, bit for bit those of TensorFlow's CPU kernels.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
 use xlarun_hlo::{DType, Distribution, Op, TensorType};
 
 use super::Entry::{self, *};
@@ -97,8 +94,11 @@ fn scramble<'a>(c: &mut Call<'a, '_>, input: usize) -> Result<[Expr<'a>; 2]> {
 
 /// The state of the node's own stream, which then moves on by `count`.
 fn reserve<'a>(c: &mut Call<'a, '_>, count: u64) -> Result<Expr<'a>> {
-    let (id, known) = (FxBuildHasher.hash_one(&c.lowering.path), c.lowering.streams.len());
-    let index = c.lowering.streams.iter().position(|stream| stream.id == id).unwrap_or_else(|| {
+    let callees = c.lowering.path.iter().skip(1).map(|(function, _)| Some(function.name())).chain([None]);
+    let path: Vec<_> =
+        c.lowering.path.iter().zip(callees).map(|((_, node), callee)| node.step(callee)).collect();
+    let known = c.lowering.streams.len();
+    let index = c.lowering.streams.iter().position(|stream| stream.path == path).unwrap_or_else(|| {
         let (index, seeds) =
             (c.lowering.streams.len(), ["seed", "seed2"].map(|name| c.node.int(name) as u64));
         let facts = Facts::new(
@@ -107,7 +107,7 @@ fn reserve<'a>(c: &mut Call<'a, '_>, count: u64) -> Result<Expr<'a>> {
             Constancy::Runtime,
         );
         c.lowering.initial.insert(Cell::Stream(index), c.lowering.symbols.push(facts));
-        c.lowering.streams.push(Stream { id, seeds, advance: Advance::By(0) });
+        c.lowering.streams.push(Stream { path, seeds, advance: Advance::By(0) });
         index
     });
     let state = c.read(Cell::Stream(index));
