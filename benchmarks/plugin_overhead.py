@@ -9,13 +9,11 @@ import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-sys.path.append(str(Path(__file__).parents[1] / "tests/platforms"))
 
 import tensorflow as tf
-from meter import Meter
+from metering import Meter
 
 import xlarun
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from meter import Meter
+from metering import Meter
 
 import xlarun
 
