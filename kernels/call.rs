@@ -47,7 +47,7 @@ impl Drop for Executor {
 }
 
 /// Tells TensorFlow that an asynchronous kernel has finished, when it is dropped.
-pub struct Done(*mut TF_AsyncOpKernelDoneCallback);
+pub struct Done(*mut XrDone);
 
 // SAFETY: the callback may be run on any thread.
 unsafe impl Send for Done {}
@@ -55,7 +55,7 @@ unsafe impl Send for Done {}
 impl Drop for Done {
     fn drop(&mut self) {
         // SAFETY: the callback is valid until it is run, which happens only here.
-        unsafe { TF_RunAsyncOpKernelDoneCallback(self.0) };
+        unsafe { xr_done_run(self.0) };
     }
 }
 
@@ -71,7 +71,7 @@ pub struct Pending {
 /// `context` and `done` must be what TensorFlow passed to the kernel.
 pub unsafe fn compute_async(
     context: *mut TF_OpKernelContext,
-    done: *mut TF_AsyncOpKernelDoneCallback,
+    done: *mut XrDone,
     start: impl FnOnce(&Context) -> Result<Option<Pending>>,
 ) {
     // SAFETY: the context is live until `done` is dropped, and is not used after that.

@@ -59,7 +59,7 @@ unsafe extern "C" fn create(function: XrBytes) -> *mut c_void {
 unsafe extern "C" fn compute(
     kernel: *mut c_void,
     context: *mut TF_OpKernelContext,
-    done: *mut TF_AsyncOpKernelDoneCallback,
+    done: *mut XrDone,
 ) -> bool {
     // SAFETY: the bridge passes what `create` made.
     let Some(caller) = unsafe { &*kernel.cast::<Kernel>() }.caller() else { return false };

@@ -103,5 +103,5 @@ unsafe extern "C" fn compute_run(
         key.run(context, &Arguments::new(&context.functions(), &inputs))
     };
     // SAFETY: these are what TensorFlow passed.
-    unsafe { compute_async(context, done, start) };
+    unsafe { compute_async(context, xr_done_take(done), start) };
 }

@@ -22,6 +22,7 @@ struct XrDevice;     // tensorflow::Device
 struct XrRuntime;    // tensorflow::FunctionLibraryRuntime
 struct XrResources;  // tensorflow::ResourceMgr
 struct XrLibrary;    // tensorflow::FunctionLibraryDefinition
+struct XrDone;       // The callback that ends an asynchronous kernel.
 struct XrExecutor;   // A function that TensorFlow's executor has instantiated.
 
 struct XrBytes {
@@ -85,6 +86,9 @@ void xr_exempt_from_colocation(const char* op);
 // Op contexts.
 const XrTensor* xr_context_input(TF_OpKernelContext* context, int index);
 void xr_context_set_output(TF_OpKernelContext* context, int index, const XrTensor* tensor);
+// In TensorFlow 2.20, the C API's callback does not outlive the kernel's call. The result does.
+XrDone* xr_done_take(TF_AsyncOpKernelDoneCallback* done);
+void xr_done_run(XrDone* done);  // And deletes it.
 XrRuntime* xr_context_runtime(TF_OpKernelContext* context);
 bool xr_context_is_cancelled(TF_OpKernelContext* context);
 XrDevice* xr_runtime_device(XrRuntime* runtime);
@@ -138,12 +142,12 @@ void* xr_eager_handle(void* context, const XrTensor* tensor);
 int64_t xr_trace_begin(XrBytes activity, XrBytes function);
 void xr_trace_end(int64_t id);
 
-// Calls that would run on XLA. `create` takes the function's name and returns a kernel. `compute` finishes
-// as an asynchronous kernel of the C API does, or else returns false and leaves the call and `done` to XLA.
+// Calls that would run on XLA. `create` takes the function's name and returns a kernel. `compute` takes
+// over `done`, or else returns false and leaves the call to XLA.
 struct XrInterceptor {
   bool (*is_on)();
   void* (*create)(XrBytes function);
-  bool (*compute)(void* kernel, TF_OpKernelContext* context, TF_AsyncOpKernelDoneCallback* done);
+  bool (*compute)(void* kernel, TF_OpKernelContext* context, XrDone* done);
   void (*drop)(void* kernel);
 };
 void xr_intercept_calls(XrInterceptor interceptor);

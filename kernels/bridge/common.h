@@ -28,6 +28,7 @@ static_assert(sizeof(XrTensor) == sizeof(tf::Tensor) && alignof(XrTensor) == ali
 
 XR_STANDS_FOR(XrTensor, tf::Tensor)
 XR_STANDS_FOR(XrVariable, tf::Var)
+XR_STANDS_FOR(XrDone, tf::AsyncOpKernel::DoneCallback)
 XR_STANDS_FOR(XrDevice, tf::Device)
 XR_STANDS_FOR(XrRuntime, tf::FunctionLibraryRuntime)
 XR_STANDS_FOR(XrResources, tf::ResourceMgr)

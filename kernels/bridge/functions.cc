@@ -30,6 +30,16 @@ bool xr_context_is_cancelled(TF_OpKernelContext* context) {
   return manager != nullptr && manager->IsCancelled();
 }
 
+XrDone* xr_done_take(TF_AsyncOpKernelDoneCallback* done) {
+  auto& given = *reinterpret_cast<tf::AsyncOpKernel::DoneCallback*>(done);
+  auto* taken = new tf::AsyncOpKernel::DoneCallback(std::exchange(given, [] {}));
+  // Frees what is left, in the versions where that is on the heap.
+  TF_RunAsyncOpKernelDoneCallback(done);
+  return Wrap(taken);
+}
+
+void xr_done_run(XrDone* done) { (*std::unique_ptr<tf::AsyncOpKernel::DoneCallback>(Unwrap(done)))(); }
+
 XrRuntime* xr_context_runtime(TF_OpKernelContext* context) { return Wrap(Unwrap(context)->function_library()); }
 XrDevice* xr_runtime_device(XrRuntime* runtime) { return Wrap(Unwrap(runtime)->device()); }
 XrResources* xr_device_resources(XrDevice* device) { return Wrap(Unwrap(device)->resource_manager()); }

@@ -39,9 +39,8 @@ class InterceptedCall : public tf::AsyncOpKernel {
   }
 
   void ComputeAsync(tf::OpKernelContext* context, DoneCallback done) override {
-    // Running it through the C API deletes it.
     auto* kept = new DoneCallback(std::move(done));
-    if (interceptor_.compute(ours_.get(), Wrap(context), reinterpret_cast<TF_AsyncOpKernelDoneCallback*>(kept))) return;
+    if (interceptor_.compute(ours_.get(), Wrap(context), Wrap(kept))) return;
     done = std::move(*std::unique_ptr<DoneCallback>(kept));
     OP_REQUIRES_OK_ASYNC(context, MakeXlaKernel(context->function_library()), done);
     OP_REQUIRES_ASYNC(context, xla_->AsAsync(), absl::InternalError("XLA's kernel is not asynchronous"), done);
