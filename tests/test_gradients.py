@@ -114,4 +114,59 @@ def test_jacobians_and_vectorised_maps():
             y = function(x)
         return tape.jacobian(y, WEIGHTS), tape.batch_jacobian(y, x), tf.vectorized_map(function, x[:, None])
 
-    assert_same(derivatives(xlarun.jit), derivatives(tf.function))
+    report = xlarun.explain(derivatives, xlarun.jit)
+    assert_same(report.result, derivatives(tf.function))
+    assert [call.outcome for call in report.calls if "vectorized" in call.function] == ["compiled"] * 3
+
+
+def test_a_jacobian_of_a_tape_that_is_used_once():
+    def jacobian(function):
+        with tf.GradientTape() as tape:
+            y = function(noise(2, 3))
+        return tape.jacobian(y, WEIGHTS)
+
+    assert_same(jacobian(xlarun.jit(dense)), jacobian(dense))
+
+
+def test_a_later_tape_sees_the_backward_pass():
+    def transposed(function):
+        weights = noise(2, 3, seed=1)
+        with tf.GradientTape() as first:
+            y = function(noise(2, 3))
+        with tf.GradientTape() as later:
+            later.watch(weights)
+            slope = first.gradient(y, WEIGHTS, weights)
+        return later.gradient(slope, weights)
+
+    assert_same(transposed(xlarun.jit(dense)), transposed(dense))
+
+
+def test_a_tape_takes_nests_passed_variables_and_variables_made_under_it():
+    def run(wrap):
+        made, passed, x = [], tf.Variable(noise(3)), noise(3, seed=1)
+
+        def function(inputs, scale):
+            if not made:
+                made.append(tf.Variable(noise(3, seed=2)))
+            return {"y": inputs["x"] * scale * made[0], "best": tf.argmax(scale), "same": inputs["again"]}
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = wrap(function)({"x": x, "again": x, "unused": x * 2}, passed)
+        return result, tape.gradient([result["y"], result["same"]], [x, passed, *made])
+
+    assert_same(run(xlarun.jit), run(tf.function))
+
+
+@pytest.mark.parametrize("mode", ["strict", "lazy"])
+def test_a_backward_pass_that_compiles_in_part(mode):
+    @tf.custom_gradient
+    def through_python(x):
+        return x * 2, lambda dy: tf.reshape(tf.numpy_function(lambda dy: dy * 3, [dy], tf.float32), x.shape)
+
+    def function(x):
+        return through_python(dense(x))
+
+    compiled = xlarun.jit(function, mode=mode)
+    for _ in range(5):
+        assert_same(gradients(compiled, noise(2, 3)), gradients(function, noise(2, 3)))

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, lift_to_graph
+from tensorflow.python.eager import context, forwardprop_util, lift_to_graph
 from tensorflow.python.eager.polymorphic_function import (
     concrete_function,
     eager_function_run,
@@ -17,13 +18,14 @@ from tensorflow.python.eager.polymorphic_function import (
     tracing_compilation,
 )
 from tensorflow.python.framework import ops as graph_ops
-from tensorflow.python.ops import control_flow_util, resource_variable_ops
+from tensorflow.python.ops import control_flow_util, gradients_util, resource_variable_ops
 from tensorflow.python.util import tf_decorator
 
 from xlarun import _native
 from xlarun._executable import Compiled, Executable, Trace
 from xlarun._retraces import Retraces
 from xlarun._staging import Settings, stage
+from xlarun._taping import Taped
 
 
 class CacheInfo(NamedTuple):
@@ -36,7 +38,7 @@ class CacheInfo(NamedTuple):
 
 
 def _is_plain_eager(eager: context.Context) -> bool:
-    """Whether a call would go straight to the default device, with nothing watching it."""
+    """Whether a call would go straight to the default device, with nothing but tapes watching it."""
     state = eager._thread_local_data
     if (
         not state.is_eager
@@ -46,15 +48,18 @@ def _is_plain_eager(eager: context.Context) -> bool:
     ):
         return False
     graph = graph_ops._default_graph_stack._global_default_graph
-    return not (
-        _native.is_recording() or (graph and graph._thread_local.__dict__.get("_distribution_strategy_stack"))
-    )
+    return not (graph and graph._thread_local.__dict__.get("_distribution_strategy_stack"))
 
 
 def _input_order(concrete: Any) -> list[int]:
     """Which of a trace's inputs its pair takes."""
-    positions = {tensor.ref(): index for index, tensor in enumerate(concrete.graph.inputs)}
-    return [positions[argument.ref()] for argument in concrete.graph.xlarun_staged.arguments]
+    positions = {id(tensor): index for index, tensor in enumerate(concrete.graph.inputs)}
+    return [positions[id(argument)] for argument in concrete.graph.xlarun_staged.arguments]
+
+
+def _call_pair(concrete: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Has TensorFlow run a trace eagerly, and returns its flat outputs."""
+    return list(concrete._inference_function.call_flat(*tensors, *concrete.captured_inputs) or [])
 
 
 def _has_seeded_ops(function: Any) -> bool:
@@ -108,6 +113,8 @@ class Function(polymorphic_function.Function):
             ):
                 return self._call_inline(args, kwargs)
             return super().__call__(*args, **kwargs)
+        if _native.is_recording():
+            return self._call_on_tape(eager, args, kwargs)
         if (
             self._shortcuts is not None
             and (result := self._shortcuts.call(args, kwargs)) is not NotImplemented
@@ -187,12 +194,37 @@ class Function(polymorphic_function.Function):
             [output for output in tf.nest.flatten(outputs, expand_composites=True) if output is not None]
         )
 
-    def _call_directly(self, eager: context.Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Runs compiled code without dispatching an op, and teaches the extension to repeat such a call."""
+    def _call_on_tape(self, eager: context.Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Leaves higher orders and forward mode to TensorFlow, which differentiates the pair."""
         concrete, tensors = self._trace(args, kwargs)
-        site = self._site(eager, concrete)
+        graph, captured = concrete.graph, concrete.captured_inputs
+        for variable in graph.variables:
+            resource_variable_ops.variable_accessed(variable)
+        inputs = [*tensors, *captured]
+        order = gradients_util.PossibleTapeGradientTypes(inputs)
+        if (
+            order == gradients_util.POSSIBLE_GRADIENT_TYPES_FIRST_ORDER
+            and not forwardprop_util.pack_tangents(inputs).tangents
+            and self._site(eager, concrete)
+        ):
+            if not hasattr(graph, "xlarun_taped"):
+                graph.xlarun_taped = Taped(graph.xlarun_staged.function, self._settings)
+            if (
+                outputs := graph.xlarun_taped.call([inputs[at] for at in _input_order(concrete)])
+            ) is not None:
+                return concrete.function_type.pack_output(outputs)
+        return concrete._call_flat(tensors, captured)
+
+    def _call_directly(self, eager: context.Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call, without dispatching an op if it can, and teaches the extension to repeat it."""
+        concrete, tensors = self._trace(args, kwargs)
+        # TensorFlow drops a trace when a variable that was passed to it goes.
+        site, through_pair = (
+            self._site(eager, concrete),
+            functools.partial(_call_pair, weakref.proxy(concrete)),
+        )
         if site is None or (outputs := site.call(tensors)) is None:
-            return concrete._call_flat(tensors, concrete.captured_inputs)
+            outputs = through_pair(tensors)
         pack = concrete.function_type.pack_output
         result = pack(outputs)
         if any(type(leaf) is np.ndarray for leaf in tf.nest.flatten((args, kwargs))):
@@ -209,7 +241,7 @@ class Function(polymorphic_function.Function):
                 eager._handle, np.ndarray, resource_variable_ops.ResourceVariable
             )
         if concrete is not self._concrete_variable_creation_fn or not self._created_variables:
-            self._shortcuts.learn(args, kwargs, site, tensors, outputs, result, pack)
+            self._shortcuts.learn(args, kwargs, site, through_pair, tensors, outputs, result, pack)
         return result
 
     def _site(self, eager: context.Context, concrete: Any) -> _native.Site | None:

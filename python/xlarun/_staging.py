@@ -86,7 +86,7 @@ def _add_pair(
     function: atomic_function.AtomicFunction, arguments: Sequence[tf.Tensor], settings: Settings
 ) -> tf.Operation:
     tf.compat.v1.get_default_graph()._add_function_recursive(function)
-    outputs = _outputs(function)
+    outputs = outputs_of(function)
     with tf.control_dependencies(function.call_options.control_captures):
         key, _ = ops.xla_compile(arguments, function.name.decode(), *settings)
     results = ops.xla_run(arguments, key, [output.dtype for output in outputs])
@@ -100,7 +100,7 @@ def _add_pair(
     return run
 
 
-def _outputs(function: atomic_function.AtomicFunction) -> list[tf.Tensor]:
+def outputs_of(function: atomic_function.AtomicFunction) -> list[tf.Tensor]:
     """Taking a gradient adds outputs to a graph, which the functions made from it earlier lack."""
     return list(function.graph.outputs[: len(function.cached_definition.signature.output_arg)])
 
@@ -124,19 +124,43 @@ def _find_pair(op: Any) -> tuple[tf.Operation, tf.Operation, atomic_function.Ato
     return key.op, op.outputs[0].op, graph._get_function(name)
 
 
-@tf.RegisterGradient("XlaRun")
-def _gradient(op: Any, *gradients: Any) -> list[Any]:
-    """Has the pair also return what the backward function needs, and puts that under a pair of its own."""
-    compile_op, run, function = _find_pair(op)
+def _settings_of(compile_op: tf.Operation) -> Settings:
+    mode, platform, fallback, options = (compile_op.get_attr(name) for name in Settings._fields)
+    return Settings(mode.decode(), platform.decode(), fallback, options)
+
+
+def gradient_functions(function: atomic_function.AtomicFunction, output_count: int) -> tuple[Any, Any]:
+    """Returns the function with what its gradient needs as more outputs, and the concrete gradient."""
     graph = function.graph
     if not hasattr(graph, "xlarun_gradients"):
         graph.xlarun_gradients = concrete_function._DelayedRewriteGradientFunctions(function, None)
     with graph.as_default(), OptionalXlaContext(True):
-        forward, backward = graph.xlarun_gradients.forward_backward(len(gradients))
+        forward, backward = graph.xlarun_gradients.forward_backward(output_count)
+    return forward, backward
+
+
+def backward_arguments(
+    backward: Any, outputs: Sequence[tf.Tensor], results: Sequence[tf.Tensor], gradients: Sequence[Any]
+) -> list[tf.Tensor]:
+    """Returns what `backward` takes after a forward pass, whose symbolic `outputs` came to be `results`."""
+    arguments = [
+        default_gradient.zeros_like(result) if gradient is None else tf.convert_to_tensor(gradient)
+        for gradient, result, output in zip(gradients, results, outputs, strict=False)
+        if backprop_util.IsTrainable(output)
+    ]
+    computed = {id(output): result for output, result in zip(outputs, results, strict=False)}
+    return arguments + [computed.get(id(capture), capture) for capture in backward.captured_inputs]
+
+
+@tf.RegisterGradient("XlaRun")
+def _gradient(op: Any, *gradients: Any) -> list[Any]:
+    """Has the pair also return what the backward function needs, and puts that under a pair of its own."""
+    compile_op, run, function = _find_pair(op)
+    forward, backward = gradient_functions(function, len(gradients))
     if not backward.outputs:
         return [None] * len(op.inputs)
 
-    outputs = _outputs(forward)
+    outputs = outputs_of(forward)
     if added := outputs[len(run.outputs) :]:
         run.graph._add_function_recursive(forward)
         compile_op._set_func_attr("function", forward.name)
@@ -145,16 +169,8 @@ def _gradient(op: Any, *gradients: Any) -> list[Any]:
             [output.dtype.as_datatype_enum for output in added], [output.shape for output in added]
         )
         _describe_outputs(run, outputs)
-    results = {output.ref(): result for output, result in zip(outputs, run.outputs, strict=False)}
-    arguments = [
-        default_gradient.zeros_like(result) if gradient is None else tf.convert_to_tensor(gradient)
-        for gradient, result, output in zip(gradients, run.outputs, outputs, strict=False)
-        if backprop_util.IsTrainable(output)
-    ]
-    arguments += [results.get(capture.ref(), capture) for capture in backward.captured_inputs]
-    mode, platform, fallback, options = (compile_op.get_attr(name) for name in Settings._fields)
-    settings = Settings(mode.decode(), platform.decode(), fallback, options)
-    backward_run = _add_pair(backward._inference_function, arguments, settings)
+    arguments = backward_arguments(backward, outputs, run.outputs, gradients)
+    backward_run = _add_pair(backward._inference_function, arguments, _settings_of(compile_op))
     return [*backward.function_type.pack_output(backward_run.outputs), None]
 
 
@@ -170,8 +186,8 @@ def _vectorize_compile(_: Any) -> list[Any]:
 
 @pfor.RegisterPFor("XlaRun")
 def _vectorize_run(call: Any) -> Any:
-    """For `tf.vectorized_map` and Jacobians: vectorises the function itself, as for a plain call."""
-    function, outer = _find_pair(call.op)[2], call.pfor
+    """For `tf.vectorized_map` and Jacobians: vectorises the function, and puts that under a pair."""
+    (compile_op, _, function), outer = _find_pair(call.op), call.pfor
     inner = pfor.PFor(
         loop_var=outer.loop_var,
         loop_len=outer.loop_len_vector[0],
@@ -181,4 +197,12 @@ def _vectorize_run(call: Any) -> Any:
         all_indices_partitioned=outer.all_indices_partitioned,
         pfor_config=outer.pfor_config,
     )
-    return pfor._convert_function_call(function, inner, call.inputs[:-1])
+    wrapped = []
+
+    def vectorized() -> list[tf.Tensor]:
+        wrapped.extend(pfor._convert_function_call(function, inner, call.inputs[:-1]))
+        return [output.t for output in wrapped]
+
+    # TensorFlow chooses the ops that stand for the user's, so the user cannot be asked to avoid any.
+    staged = stage("vectorized", vectorized, _settings_of(compile_op)._replace(fallback=True))
+    return [output._replace(t=result) for output, result in zip(wrapped, staged.result, strict=True)]

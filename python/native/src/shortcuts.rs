@@ -1,4 +1,4 @@
-//! Repeats calls whose arguments have a form that has been seen, without running any Python.
+//! Repeats calls whose arguments have a form that has been seen, without looking for their trace.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -23,8 +23,10 @@ pub struct Shortcuts {
 }
 
 struct Shortcut {
-    site: Py<Site>,
-    /// The tensors for the site.
+    site: Option<Py<Site>>,
+    /// Gives the outputs of a call that no site can run.
+    through_pair: Py<PyAny>,
+    /// The tensors for either.
     arguments: Vec<Nest>,
     /// The result, or else a function that makes it from the outputs.
     result: Result<Nest, Py<PyAny>>,
@@ -80,9 +82,13 @@ impl Shortcuts {
             |form: &Form| self.known.lock().unwrap_or_else(PoisonError::into_inner).get(&form.words).cloned();
         if let Some(form) = self.form(args, kwargs)
             && let Some(shortcut) = known(&form)
-            && let Some(outputs) =
-                shortcut.site.get().call(py, &Nest::build_all(&shortcut.arguments, py, &form.tensors)?)?
         {
+            let arguments = Nest::build_all(&shortcut.arguments, py, &form.tensors)?;
+            let direct = shortcut.site.as_ref().map_or(Ok(None), |site| site.get().call(py, &arguments))?;
+            let outputs = match direct {
+                Some(outputs) => outputs,
+                None => shortcut.through_pair.bind(py).call1((arguments,))?.extract()?,
+            };
             return match &shortcut.result {
                 Ok(nest) => nest.build(py, &outputs),
                 Err(pack) => pack.bind(py).call1((outputs,)),
@@ -97,7 +103,8 @@ impl Shortcuts {
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: &Bound<'py, PyDict>,
-        site: Py<Site>,
+        site: Option<Py<Site>>,
+        through_pair: Py<PyAny>,
         arguments: Vec<Bound<'py, PyAny>>,
         outputs: Vec<Bound<'py, PyAny>>,
         result: &Bound<'py, PyAny>,
@@ -115,8 +122,12 @@ impl Shortcuts {
                 .map_or(Nest::Fixed(tensor.unbind()), |&at| Nest::Tensor(at))
         };
         let result = Nest::of(result, &positions(&outputs), 0).ok_or(pack);
-        let shortcut =
-            Arc::new(Shortcut { site, arguments: arguments.into_iter().map(source).collect(), result });
+        let shortcut = Arc::new(Shortcut {
+            site,
+            through_pair,
+            arguments: arguments.into_iter().map(source).collect(),
+            result,
+        });
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let forgotten = (known.len() >= MAX_FORMS).then(|| std::mem::take(&mut *known));
         let replaced = known.insert(form.words, shortcut);
