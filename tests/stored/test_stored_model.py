@@ -1,6 +1,7 @@
-"""A SavedModel that version 0.1.0 wrote, which every later one must open. Never write it again.
+"""SavedModels that earlier versions wrote, which every later one must open. Never write them again.
 
-It has the variables `weights`, `bias` and `steps`, and three `jit` functions of a batch of any size:
+The second has the op that names the library. Each has the variables `weights`, `bias` and `steps`,
+and three `jit` functions of a batch of any size:
 
 - `predict`, the default signature, is `tanh(x @ weights + bias)`;
 - `train` takes a step of 0.1 down the gradient of the sum of that, and counts it;
@@ -20,7 +21,7 @@ import tensorflow as tf
 import xlarun
 from support import Counted, assert_same, noise
 
-SAMPLE = Path(__file__).with_name("saved_model_1")
+SAMPLES = sorted(Path(__file__).parent.glob("saved_model_*"))
 WEIGHTS, BIAS = np.float32([[1, -1], [0.5, 2], [-2, 0.25]]), np.float32([0.5, -0.5])
 
 
@@ -33,9 +34,14 @@ def gradients(x):
     return [np.asarray(x).T @ slopes, slopes.sum(0)]
 
 
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
+def sample(request):
+    return request.param
+
+
 @pytest.fixture
-def model():
-    return tf.saved_model.load(str(SAMPLE))
+def model(sample):
+    return tf.saved_model.load(str(sample))
 
 
 def test_it_serves_any_batch_size(model):
@@ -68,7 +74,7 @@ def test_its_lazy_function_compiles_in_part(model):
     assert (counted.runs, counted.fallbacks) == (1, 3)
 
 
-def client(*arguments):
+def client(sample, *arguments):
     """Runs examples/client on the sample."""
     command = [
         "cargo",
@@ -79,16 +85,16 @@ def client(*arguments):
         "xlarun-client",
         "--",
         xlarun.library_path(),
-        SAMPLE,
+        sample,
     ]
     environment = {**os.environ, "PYO3_PYTHON": sys.executable}
     return subprocess.run(
-        [*command, *arguments], cwd=SAMPLE, env=environment, capture_output=True, text=True, timeout=600
+        [*command, *arguments], cwd=sample, env=environment, capture_output=True, text=True, timeout=600
     )
 
 
-def test_a_client_without_python_serves_it():
-    served = client("serving_default_x:0", "StatefulPartitionedCall:0", "4,3", "2")
+def test_a_client_without_python_serves_it(sample):
+    served = client(sample, "serving_default_x:0", "StatefulPartitionedCall:0", "4,3", "2")
     assert served.returncode == 0, served.stderr
     printed = {
         name: json.loads(value) for name, value in (line.split(": ") for line in served.stdout.splitlines())
@@ -97,6 +103,6 @@ def test_a_client_without_python_serves_it():
     assert_same(got, predicted(np.arange(12, dtype=np.float32).reshape(4, 3) / 12))
     assert "microseconds a call" in printed
 
-    refused = client("serving_default_x:0", "StatefulPartitionedCall:0", "4,2")
+    refused = client(sample, "serving_default_x:0", "StatefulPartitionedCall:0", "4,2")
     assert refused.returncode == 1
     assert "MatMul" in refused.stderr
