@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework import config
 
 import xlarun
 from support import Counted, assert_same, noise
@@ -23,6 +24,7 @@ def stopped_clock(monkeypatch):
     """Nothing takes any time, so xlarun is always tried and never loses."""
     for module in (_adoption, _race):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: 0.0))
+    monkeypatch.setattr(_adoption, "_BUDGET", _race.Budget())
 
 
 def compare(program):
@@ -161,6 +163,17 @@ def test_what_would_differ_is_left_alone(function, reason):
     report = compare(repeatedly(lambda: function, lambda turn: tf.constant(turn // 20 * 25)))
     assert not report.calls
     assert reason in repr(report)
+
+
+def test_op_determinism_and_device_scopes_are_left_alone():
+    program = repeatedly(lambda: tf.sin)
+    with tf.device("CPU:0"):
+        assert "device scope" in repr(compare(program))
+    tf.config.experimental.enable_op_determinism()
+    try:
+        assert not compare(program).calls
+    finally:
+        config.disable_op_determinism()
 
 
 def test_a_loop_may_wait_for_another_thread():

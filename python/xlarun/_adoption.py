@@ -16,8 +16,9 @@ from xlarun import _explain, _native
 from xlarun._race import Budget, Race
 from xlarun._staging import Settings
 
-# How many sets of shapes are remembered for one function.
-_MAX_FORMS = 1024
+# How many sets of shapes that are not hot yet are remembered for one function.
+_MAX_COLD_FORMS = 1024
+_BUDGET = Budget()
 # Grappler would rewrite the function under a pair, with fused ops that only TensorFlow has kernels for.
 _WITHOUT_GRAPPLER = (
     "config_proto",
@@ -32,6 +33,7 @@ class _Form(Race):
 
     coverage: str | None = None
     """How much of the function is compiled for them, once that has been tried."""
+    objection: str | None = None
 
 
 class _Candidate:
@@ -41,29 +43,33 @@ class _Candidate:
         self._eager, self._name = eager, name
         self.forms: dict[int, _Form] = {}
         self.objection: str | None = None
-        self.is_compiled_anyway = False
+        self._form_limit = _MAX_COLD_FORMS
         self.compile_seconds = 0.0
         self._sites: tuple[_native.Site, _native.Site] | None = None
         """One that compiles new shapes at once, and one that waits for a new value to recur."""
+        self._is_compiled: bool | None = None
         self._pair: str | None = None
 
-    def prepare(self, form: _Form, inputs: Sequence[Any]) -> None:
-        """Compiles for these inputs, or finds that it must not. A failure is only a reason not to."""
-        form.coverage = "nothing"
-        try:
-            if self._sites is None and (objection := self._find_objection()):
-                self.objection = objection
-                return
-            handle, name, order = self._eager._handle, self._name.decode(), list(range(len(inputs)))
-            self._sites = self._sites or (
-                _native.Site(handle, name, Settings(mode="strict"), order, []),
-                _native.Site(handle, name, Settings(mode="lazy"), order, []),
-            )
+    def add_form(self, key: int) -> _Form:
+        """Begins to follow a set of shapes. If there are too many, those that were never hot are forgotten."""
+        if len(self.forms) >= self._form_limit:
+            self.forms = {key: form for key, form in list(self.forms.items()) if form.coverage}
+            self._form_limit = len(self.forms) + _MAX_COLD_FORMS
+        return self.forms.setdefault(key, _Form(_BUDGET))
+
+    def prepare(self, form: _Form, inputs: Sequence[Any]) -> str | None:
+        """Compiles for these inputs if that is still to do, and returns any reason not to run on xlarun."""
+        if form.coverage is None:
             start = time.perf_counter()
-            form.coverage = self._sites[0].prepare(inputs)
+            try:
+                form.coverage = self._compile(inputs)
+            except tf.errors.OpError as error:
+                form.coverage, form.objection = "nothing", error.message
             self.compile_seconds = time.perf_counter() - start
-        except tf.errors.OpError as error:
-            self.objection = error.message
+            _BUDGET.add(-self.compile_seconds)
+            if form.coverage == "nothing":
+                form.objection = form.objection or self.objection or "none of it compiles"
+        return form.objection
 
     def run(self, form: _Form, inputs: Sequence[Any], output_count: int) -> Any:
         """Runs on xlarun, which the function is prepared for."""
@@ -73,16 +79,34 @@ class _Candidate:
         self._pair = self._pair or _add_pair(self._eager, self._name)
         return execute.execute(self._pair, output_count, inputs, _WITHOUT_GRAPPLER, self._eager) or None
 
+    def is_compiled_anyway(self) -> bool:
+        """Whether it has `jit_compile=True`, or is a trace of `jit`."""
+        if self._is_compiled is None:
+            function = self._eager.get_function_def(self._name)
+            must_compile = function.attr.get("_XlaMustCompile")
+            has_pair = any(node.op == "XlaRun" for node in function.node_def)
+            self._is_compiled = bool(must_compile and must_compile.b) or has_pair
+        return self._is_compiled
+
     def release(self) -> None:
         """Removes what this added to the context."""
         if self._pair:
             context.Context.remove_function(self._eager, self._pair)
 
+    def _compile(self, inputs: Sequence[Any]) -> str:
+        if self._sites is None:
+            if objection := self._find_objection():
+                self.objection = objection
+                return "nothing"
+            handle, name, order = self._eager._handle, self._name.decode(), list(range(len(inputs)))
+            self._sites = (
+                _native.Site(handle, name, Settings(mode="strict"), order, []),
+                _native.Site(handle, name, Settings(mode="lazy"), order, []),
+            )
+        return self._sites[0].prepare(inputs)
+
     def _find_objection(self) -> str | None:
-        function = self._eager.get_function_def(self._name)
-        must_compile = function.attr.get("_XlaMustCompile")
-        if (must_compile and must_compile.b) or any(node.op == "XlaRun" for node in function.node_def):
-            self.is_compiled_anyway = True
+        if self.is_compiled_anyway():
             return "it is compiled anyway"
         if len(self._eager.list_logical_devices()) > 1:
             return "the process has several devices"
@@ -93,7 +117,7 @@ class Adopter:
     """Stands in for the two methods through which an eager context calls and drops functions."""
 
     def __init__(self, eager: context.Context) -> None:
-        self._eager, self._budget = eager, Budget()
+        self._eager = eager
         self._candidates: dict[bytes, _Candidate] = {}
 
     def install(self) -> None:
@@ -112,39 +136,30 @@ class Adopter:
         context.Context.remove_function(self._eager, name)
 
     def _call(self, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
-        eager, form = self._eager, None
+        eager = self._eager
         candidate = self._candidates.get(name) or self._candidates.setdefault(name, _Candidate(eager, name))
-        objection = candidate.objection or _objection_to_now(eager)
-        if not objection:
-            form = self._form(candidate, tensor_inputs)
-            objection = candidate.objection or ("none of it compiles" if form.coverage == "nothing" else None)
-        if objection or form is None:
-            if _explain.listeners and objection and not candidate.is_compiled_anyway:
-                _explain.note_declined(name, objection)
-            return context.Context.call_function(eager, name, tensor_inputs, num_outputs)
-
-        if _explain.listeners and not form.is_on_xlarun:
-            _explain.note_declined(name, _why_on_tensorflow(form))
-        start = time.perf_counter()
-        if form.is_on_xlarun:
-            outputs = candidate.run(form, tensor_inputs, num_outputs)
-        else:
-            outputs = context.Context.call_function(eager, name, tensor_inputs, num_outputs)
-        form.record(time.perf_counter() - start, candidate.compile_seconds)
-        return outputs
-
-    def _form(self, candidate: _Candidate, inputs: Sequence[Any]) -> _Form:
-        """The state for these inputs' shapes, compiled if it is xlarun's turn."""
-        key = _native.hash_of_shapes(inputs)
-        if (form := candidate.forms.get(key)) is None:
-            if len(candidate.forms) >= _MAX_FORMS:
-                candidate.forms = {key: form for key, form in list(candidate.forms.items()) if form.coverage}
-            form = candidate.forms.setdefault(key, _Form(self._budget))
-        if form.is_on_xlarun and form.coverage is None:
-            start = time.perf_counter()
-            candidate.prepare(form, inputs)
-            self._budget.add(start - time.perf_counter())
-        return form
+        if not (objection := candidate.objection):
+            key = _native.hash_of_shapes(tensor_inputs)
+            form = candidate.forms.get(key) or candidate.add_form(key)
+            if not form.is_on_xlarun:
+                if _explain.listeners and not candidate.is_compiled_anyway():
+                    _explain.note_declined(name, _why_on_tensorflow(form))
+                start = time.perf_counter()
+                outputs = context.Context.call_function(eager, name, tensor_inputs, num_outputs)
+                form.record(time.perf_counter() - start, candidate.compile_seconds)
+                return outputs
+            if not (
+                objection := form.objection
+                or _objection_to_now(eager)
+                or candidate.prepare(form, tensor_inputs)
+            ):
+                start = time.perf_counter()
+                outputs = candidate.run(form, tensor_inputs, num_outputs)
+                form.record(time.perf_counter() - start, candidate.compile_seconds)
+                return outputs
+        if _explain.listeners and not candidate.is_compiled_anyway():
+            _explain.note_declined(name, objection)
+        return context.Context.call_function(eager, name, tensor_inputs, num_outputs)
 
 
 def _objection_to_now(eager: context.Context) -> str | None:

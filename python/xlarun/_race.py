@@ -4,7 +4,7 @@ import time
 
 # Compiles and slower calls may cost this share of the time that passes, and this much at a stretch.
 _ALLOWED_SHARE = 0.02
-_ALLOWED_SECONDS = 0.1
+_ALLOWED_SECONDS = 0.05
 _REQUIRED_GAIN = 1.02
 # Lengths of laps, in calls.
 _FIRST_LAP_ON_TENSORFLOW = 2
@@ -48,7 +48,8 @@ class Race:
         self._wait = _FIRST_LAP_ON_TENSORFLOW
         self._calls_to_review = self._review_period = _FIRST_REVIEW
         self._seconds_on_tensorflow = 0.0
-        self._switch(False, self._wait)
+        self._is_warm = False
+        self._start(self._wait)
 
     @property
     def is_lost(self) -> bool:
