@@ -51,7 +51,7 @@ class _Candidate:
         self._pair: str | None = None
 
     def add_form(self, key: int) -> _Form:
-        """Begins to follow a set of shapes. If there are too many, those that were never hot are forgotten."""
+        """Begins to follow a set of shapes. Past a limit, those that were never hot are forgotten."""
         if len(self.forms) >= self._form_limit:
             self.forms = {key: form for key, form in list(self.forms.items()) if form.coverage}
             self._form_limit = len(self.forms) + _MAX_COLD_FORMS

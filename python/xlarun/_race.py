@@ -27,7 +27,7 @@ class Budget:
         self._seconds, self._as_of = min(min(earned, _ALLOWED_SECONDS) + seconds, _ALLOWED_SECONDS), now
 
     def is_spent(self) -> bool:
-        """Whether trials must wait."""
+        """Whether first trials must wait."""
         self.add(0.0)
         return self._seconds < 0
 
@@ -82,7 +82,8 @@ class Race:
     def _end_lap_on_tensorflow(self, compile_seconds: float) -> None:
         self.tensorflow_seconds = self._seconds / self._calls
         self._seconds_on_tensorflow += self._seconds
-        if self._seconds_on_tensorflow < compile_seconds or self._budget.is_spent():
+        is_first_trial = self.xlarun_seconds is None
+        if is_first_trial and (self._seconds_on_tensorflow < compile_seconds or self._budget.is_spent()):
             self._start(self._lap)
         else:
             self._switch(True, _FIRST_LAP_ON_XLARUN)
