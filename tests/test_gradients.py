@@ -116,7 +116,7 @@ def test_jacobians_and_vectorised_maps():
 
     report = xlarun.explain(derivatives, xlarun.jit)
     assert_same(report.result, derivatives(tf.function))
-    assert [call.outcome for call in report.calls if "vectorized" in call.function] == ["compiled"] * 3
+    assert [call.outcome for call in report.calls if "vectorized" in call.function] == ["compiled"]
 
 
 def test_a_jacobian_of_a_tape_that_is_used_once():

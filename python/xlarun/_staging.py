@@ -197,6 +197,10 @@ def _vectorize_run(call: Any) -> Any:
         all_indices_partitioned=outer.all_indices_partitioned,
         pfor_config=outer.pfor_config,
     )
+    if b"__backward_" in function.name:
+        # It has a gradient for every input and variable, for each row of the batch. A Jacobian needs
+        # few of them, and only outside a pair can TensorFlow prune the rest.
+        return pfor._convert_function_call(function, inner, call.inputs[:-1])
     wrapped = []
 
     def vectorized() -> list[tf.Tensor]:
