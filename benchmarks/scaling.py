@@ -31,7 +31,7 @@ def normalise(x, axes, gain, bias):
 
 def residual_network(scale):
     """As many convolutions as ResNet-50 has at scale 1. Widths differ, so that few kernels are shared."""
-    widths = [16 + block % 150 for block in range(18 * scale)]
+    widths = [16 + block * 37 % 180 for block in range(18 * scale)]
     blocks = [
         [
             (weight(size, size, inner, outer), *(weight(outer) for _ in range(4)))

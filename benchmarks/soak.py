@@ -46,7 +46,7 @@ class Service:
         ]
         self.record = xlarun.jit(self._record, input_signature=[tf.TensorSpec([None], tf.int32)])
         self.distinct = xlarun.jit(lambda x: tf.sort(tf.unique(x[:, 0] * 2)[0]) + 1, input_signature=MATRIX)
-        self.store = xlarun.jit(lambda version: self.weights.assign(self.base * version, read_value=False))
+        self.store = xlarun.jit(lambda version: self.weights.assign(self.base * version)[0, 0])
 
     def _predict(self, x):
         return tf.nn.relu(x @ self.weights)

@@ -188,3 +188,21 @@ fn a_chain_of_twenty_thousand_ops_shares_a_few_kernels() {
     let planned = plan(b, vec![x], Interface::default());
     assert!(planned.run.matches("task").count() > 100 && planned.memory.code < 100_000);
 }
+
+#[test]
+fn a_combiner_that_is_not_elementwise_is_refused() {
+    let computation = "
+        %x = Parameter() index=0 ty=f32[8]
+        %zero = Constant() value=f32[] {0}
+        %sum = Reduce(%x, %zero) axes=[0] combine={
+          %left = Parameter() index=0 ty=f32[]
+          %right = Parameter() index=1 ty=f32[]
+          %rows = Broadcast(%right) dims=[3] axes=[]
+          %total = Dot(%rows, %rows) axes=(batch=[] contracting=[0:0])
+          return(%total)
+        }
+        return(%sum)";
+    let cpu = Cpu::new(Config { threads: 1, isa: Isa::detect() });
+    let compiled = cpu.compile(&computation.parse().unwrap(), &Interface::default(), &mut |_, _| {});
+    assert!(matches!(compiled, Err(Error::Unsupported(_))));
+}
