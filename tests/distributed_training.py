@@ -28,7 +28,7 @@ def make_strategy(worker=None, *ports):
     return tf.distribute.MultiWorkerMirroredStrategy(resolver)
 
 
-def train(strategy, wrap_step, wrap_gradients):
+def train(strategy, wrap_step, wrap_gradients, repeats=1):
     with strategy.scope():
         shapes = [(3, 4), (4, 1)]
         weights = [tf.Variable(noise(*shape)) for shape in shapes]
@@ -50,7 +50,15 @@ def train(strategy, wrap_step, wrap_gradients):
         optimizer.apply_gradients(zip(slopes, weights, strict=True))
         return loss
 
-    step = wrap_step(lambda x: strategy.reduce("MEAN", strategy.run(replica_step, [x]), None))
+    def one_step(x):
+        return strategy.reduce("MEAN", strategy.run(replica_step, [x]), None)
+
+    def several_steps(x):
+        return tf.while_loop(
+            lambda _: True, lambda loss: [loss + one_step(x)], [0.0], maximum_iterations=repeats
+        )
+
+    step = wrap_step(one_step if repeats == 1 else several_steps)
     batches = [
         strategy.experimental_distribute_values_from_function(
             lambda replica, turn=turn: noise(5, 3, seed=turn * 10 + replica.replica_id_in_sync_group)
@@ -77,6 +85,8 @@ if __name__ == "__main__":
     outcomes = {
         "tensorflow": train(strategy, tf.function, as_it_is),
         "whole step": train(strategy, xlarun.jit, as_it_is),
+        "loop on tensorflow": train(strategy, tf.function, as_it_is, repeats=3),
+        "loop": train(strategy, xlarun.jit, as_it_is, repeats=3),
         "gradients": train(strategy, tf.function, xlarun.jit),
     }
     with xlarun.enable(all_functions=True):

@@ -1,4 +1,6 @@
 // Op contexts, function libraries, single CPU kernels and TensorFlow's executor.
+#include "absl/algorithm/container.h"
+#include "absl/strings/strip.h"
 #include "common.h"
 #include "tensorflow/core/common_runtime/input_colocation_exemption_registry.h"
 #include "tensorflow/core/common_runtime/single_threaded_cpu_device.h"
@@ -117,6 +119,23 @@ void xr_evaluate(XrBytes node, const XrBytes* inputs, size_t count, XrSink sink,
   });
 }
 
+// Loops and branches that are traced for compiling stay single ops, and such an op cannot be placed if its
+// resources are on several devices. This has the executor take them apart, as it does in a plain tf.function.
+static absl::Status LowerControlFlow(tf::FunctionLibraryDefinition* library) {
+  for (const std::string& name : library->ListFunctionNames()) {
+    tf::FunctionDef function = *library->Find(name);
+    bool is_changed = false;
+    for (tf::NodeDef& node : *function.mutable_node_def()) {
+      absl::string_view op = absl::StripPrefix(node.op(), "Stateless");
+      if (op != "While" && op != "If" && op != "Case") continue;
+      (*node.mutable_attr())["_lower_using_switch_merge"].set_b(true);
+      is_changed = true;
+    }
+    if (is_changed) TF_RETURN_IF_ERROR(library->ReplaceFunction(name, function));
+  }
+  return absl::OkStatus();
+}
+
 XrExecutor* xr_executor_new(TF_OpKernelContext* context, const XrLibrary* library, XrBytes extra,
                             XrBytes function, bool optimize, TF_Status* status) {
   XrRuntime* runtime = xr_context_runtime(context);
@@ -137,6 +156,9 @@ XrExecutor* xr_executor_new(TF_OpKernelContext* context, const XrLibrary* librar
       bool is_handle = input.dtype() == tf::DT_RESOURCE && input.NumElements() > 0;
       options.input_devices.push_back(is_handle ? input.flat<tf::ResourceHandle>()(0).device() : options.target);
     }
+
+    auto is_elsewhere = [&](const std::string& device) { return device != options.target; };
+    if (absl::c_any_of(options.input_devices, is_elsewhere)) TF_RETURN_IF_ERROR(LowerControlFlow(&executor->library));
 
     if (const tf::ConfigProto* config = Unwrap(runtime)->config_proto()) options.config_proto = *config;
     options.config_proto.set_allow_soft_placement(true);

@@ -182,7 +182,11 @@ impl<'a> Outliner<'a> {
         let mut nodes = self.pair("xlarun", &callee.name, &inputs, &results);
         let step = caller.step(Some(&callee.name));
         nodes[0].attr.insert(STEP.into(), AttrValue { value: Some(Value::I(step as i64)) });
-        let returned = (0..results.len()).map(|index| format!("xlarun:results:{index}"));
+        // A handle that came out of the pair would be tied to the pair's device.
+        let returned = function.results.iter().enumerate().map(|(index, &result)| match result {
+            Source::Parameter(from) if inputs[from].1 == DataType::DtResource => inputs[from].0.clone(),
+            _ => format!("xlarun:results:{index}"),
+        });
         callee.name += &format!("_paired_{step:x}");
         let wrapper =
             define(&callee.name, &inputs, nodes.into(), returned.zip(results).collect(), ["xlarun".into()]);
