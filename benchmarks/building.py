@@ -1,6 +1,8 @@
 """What the suites build their workloads from."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -13,12 +15,30 @@ Workload = tuple[Callable[..., Any], Callable[[], tuple[Any, ...]]]
 Build = Callable[[], Workload]
 
 
+@dataclass(frozen=True)
+class Size:
+    """Called with a small and a large figure, it picks its own."""
+
+    name: str
+
+    def __call__(self, small: int, large: int) -> int:
+        return small if self.name == "small" else large
+
+
+SIZES = Size("small"), Size("large")
+
+
 def suite(*builds: Build) -> dict[str, Build]:
     return {build.__name__: build for build in builds}
 
 
+def in_both_sizes(*builds: Callable[[Size], Workload]) -> dict[str, Build]:
+    return {f"{build.__name__}/{n.name}": functools.partial(build, n) for build in builds for n in SIZES}
+
+
 def floats(*shape: int, dtype: tf.DType = tf.float32, scale: float = 1.0) -> tf.Tensor:
-    return tf.cast(tf.constant(scale * np.random.standard_normal(shape)), dtype)
+    values = scale * np.random.standard_normal(shape)
+    return tf.cast(tf.constant(values + 1j * np.flip(values) if dtype.is_complex else values), dtype)
 
 
 def integers(limit: int, *shape: int) -> tf.Tensor:
