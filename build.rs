@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use xlarun_sysconfig::{Result, TensorFlow};
 
-const SOURCES: [&str; 5] = ["eager", "functions", "intercept", "values", "xla"];
+const SOURCES: [&str; 6] = ["eager", "functions", "intercept", "kernels", "values", "xla"];
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=kernels/bridge");

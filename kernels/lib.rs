@@ -14,6 +14,7 @@ mod pair;
 mod plugins;
 mod process;
 mod shield;
+mod single_kernels;
 mod status;
 mod sys;
 mod values;

@@ -70,3 +70,13 @@ def test_calls_show_in_the_profiler(tmp_path):
         xlarun.jit(tf.cos)(noise(2))
     [trace] = tmp_path.rglob("*.xplane.pb")
     assert all(name in trace.read_bytes() for name in (b"XlaCompile __xlarun_cos", b"XlaRun __xlarun_cos"))
+
+
+def test_kernels_are_timed_under_the_users_layer_names():
+    layers = [keras.layers.Dense(700, "relu", name="wide"), keras.layers.Dense(3, name="head")]
+    model = keras.Sequential([keras.Input([600]), *layers], name="net")
+    report = xlarun.explain(xlarun.jit(lambda x: model(x)), tf.ones([64, 600]))
+    (call,) = report.calls
+    assert {name.split("/")[1].split("_")[0] for name in call.kernel_seconds} == {"wide", "head"}
+    assert 0 < sum(call.kernel_seconds.values()) <= call.run_seconds
+    assert "/wide" in repr(report) and "/wide" in report._repr_html_()

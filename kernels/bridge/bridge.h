@@ -23,6 +23,7 @@ struct XrRuntime;    // tensorflow::FunctionLibraryRuntime
 struct XrResources;  // tensorflow::ResourceMgr
 struct XrLibrary;    // tensorflow::FunctionLibraryDefinition
 struct XrDone;       // The callback that ends an asynchronous kernel.
+struct XrKernel;     // tensorflow::OpKernel
 struct XrExecutor;   // A function that TensorFlow's executor has instantiated.
 
 struct XrBytes {
@@ -102,8 +103,18 @@ void xr_library_drop(XrLibrary* library);
 void xr_library_function(const XrLibrary* library, XrBytes name, XrSink sink);
 void xr_library_source_line(const XrLibrary* library, XrBytes function, XrBytes node, XrSink sink);
 
-// Runs the CPU kernel of a NodeDef on TensorProtos, and gives the sink one for each output.
-void xr_evaluate(XrBytes node, const XrBytes* inputs, size_t count, XrSink sink, TF_Status* status);
+// The CPU kernel of a NodeDef. It evaluates TensorProtos, giving the sink one for each output, or computes
+// from a view of each input into a view of each output.
+struct XrView {
+  int dtype;
+  const size_t* dims;
+  size_t rank;
+  XrBytes bytes;
+};
+XrKernel* xr_kernel_new(XrBytes node, TF_Status* status);
+void xr_kernel_drop(XrKernel* kernel);
+void xr_kernel_evaluate(XrKernel* kernel, const XrBytes* inputs, size_t count, XrSink sink, TF_Status* status);
+void xr_kernel_compute(XrKernel* kernel, const XrView* inputs, const XrView* outputs, TF_Status* status);
 
 // Instantiates `function` from `library` and the FunctionDefLibrary `extra`, for the context's inputs.
 XrExecutor* xr_executor_new(TF_OpKernelContext* context, const XrLibrary* library, XrBytes extra,
@@ -124,6 +135,8 @@ struct XrXlaInput {
   int parameter;          // Set by xr_xla_lower: the module's parameter, or -1.
   int update;             // Set by xr_xla_lower: the variable's place among the updates, or -1.
 };
+// Gives the sink the TensorShapeProto of each output, as far as the op's shape function knows it.
+void xr_output_shapes(XrBytes node, const XrXlaInput* inputs, size_t count, XrSink sink, TF_Status* status);
 // Whether XlaCompiler has a kernel for the node.
 bool xr_xla_describe(XrBytes node, XrXlaInput* inputs, size_t count);
 // Gives the sink an HloModuleProto that returns the outputs, then the updates.

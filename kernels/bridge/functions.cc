@@ -1,12 +1,9 @@
-// Op contexts, function libraries, single CPU kernels and TensorFlow's executor.
+// Op contexts, function libraries and TensorFlow's executor.
 #include "absl/algorithm/container.h"
 #include "absl/strings/strip.h"
 #include "common.h"
 #include "tensorflow/core/common_runtime/input_colocation_exemption_registry.h"
-#include "tensorflow/core/common_runtime/single_threaded_cpu_device.h"
 #include "tensorflow/core/grappler/optimizers/meta_optimizer.h"
-#include "tensorflow/core/public/version.h"
-#include "tsl/platform/denormal.h"
 #include "tsl/profiler/lib/traceme.h"
 
 struct XrExecutor {
@@ -79,44 +76,6 @@ void xr_library_source_line(const XrLibrary* library, XrBytes function, XrBytes 
   for (const tf::StackFrame& frame : found->second->GetUserFrames(-1)) {
     sink.write(sink.to, Bytes(absl::StrCat(frame.file_name, ":", frame.line_number)));
   }
-}
-
-void xr_evaluate(XrBytes node, const XrBytes* inputs, size_t count, XrSink sink, TF_Status* status) {
-  Guarded(status, [&]() -> absl::Status {
-    static tf::Device* const device = tf::NewSingleThreadedCpuDevice(tf::Env::Default());
-    tf::NodeDef definition;
-    TF_RETURN_IF_ERROR(Parse(node, &definition));
-    absl::Status created;
-    auto kernel = tf::CreateOpKernel(tf::DEVICE_CPU, device, tf::cpu_allocator(), definition,
-                                     TF_GRAPH_DEF_VERSION, &created);
-    TF_RETURN_IF_ERROR(created);
-    if (kernel->AsAsync() != nullptr) return absl::UnimplementedError("its kernel is asynchronous");
-
-    std::vector<tf::Tensor> tensors(count);
-    std::vector<tf::TensorValue> values;
-    for (size_t i = 0; i < count; ++i) {
-      TF_RETURN_IF_ERROR(Parse(inputs[i], &tensors[i]));
-      values.emplace_back(&tensors[i]);
-    }
-    std::vector<tf::AllocatorAttributes> attributes(kernel->num_outputs());
-    tf::OpKernelContext::Params params;
-    params.device = device;
-    params.op_kernel = kernel.get();
-    params.inputs = values;
-    params.output_attr_array = attributes.data();
-    tf::OpKernelContext context(&params);
-    tsl::port::ScopedFlushDenormal flush;
-    kernel->Compute(&context);
-    TF_RETURN_IF_ERROR(context.status());
-    for (int i = 0; i < kernel->num_outputs(); ++i) {
-      const tf::Tensor* output = context.mutable_output(i);
-      if (output == nullptr) return absl::UnimplementedError("its kernel leaves an output unset");
-      tf::TensorProto proto;
-      output->dtype() == tf::DT_STRING ? output->AsProtoField(&proto) : output->AsProtoTensorContent(&proto);
-      Emit(sink, proto);
-    }
-    return absl::OkStatus();
-  });
 }
 
 // Loops and branches that are traced for compiling stay single ops, and such an op cannot be placed if its

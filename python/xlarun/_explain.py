@@ -12,6 +12,7 @@ from xlarun import _native
 from xlarun._retraces import change_before
 
 _SHOWN_ARGUMENTS = 6
+_SHOWN_KERNELS = 12
 # What tracing adds to the name of a Python function.
 _TRACED_NAME = re.compile(r"__(?:xlarun|inference)_(.+)_\d+")
 _PART_NAME = re.compile(r"(.+)_split_[0-9a-f]+_\d+")
@@ -51,6 +52,8 @@ class Call(NamedTuple):
     calls: int
     run_seconds: float
     """In compiled code. The parts of a function that is partly compiled are listed on their own."""
+    kernel_seconds: dict[str, float]
+    """The part of that in each kernel, by the name of its main op, which starts with its layer's."""
 
     def title(self) -> str:
         """Returns the function with its first arguments."""
@@ -61,11 +64,20 @@ class Call(NamedTuple):
     def details(self) -> list[str]:
         """Returns what happened, a line for each fact."""
         summary = f"{self.outcome}, {_count_of_calls(self.calls)}"
-        if self.outcome == "compiled":
+        if self.run_seconds:
             each, compiling = self.run_seconds / self.calls * 1e3, self.compile_seconds * 1e3
             summary += f" of {each:.3f} ms after {compiling:.1f} ms of compiling"
         changes = [f"compiled again because {self.change}"] if self.change else []
-        return [summary, *changes, *(f"left to TensorFlow: {refusal}" for refusal in self.refusals)]
+        refusals = [f"left to TensorFlow: {refusal}" for refusal in self.refusals]
+        return [summary, *changes, *refusals, *self._slowest_kernels()]
+
+    def _slowest_kernels(self) -> list[str]:
+        times, total = Counter(self.kernel_seconds).most_common(), sum(self.kernel_seconds.values())
+        if rest := times[_SHOWN_KERNELS:]:
+            times[_SHOWN_KERNELS:] = [(f"{len(rest)} more", sum(seconds for _, seconds in rest))]
+        return [
+            f"{seconds / self.calls * 1e3:8.3f} ms {seconds / total:4.0%}  {name}" for name, seconds in times
+        ]
 
 
 def _comparison(earlier: Call | None, call: Call) -> list[str]:

@@ -165,6 +165,7 @@ fn plan<F: Framework>(
         }
     };
     by_value.extend(&lowered.by_value);
+    refusals.clone_from(&lowered.borrowed);
     dumper.stage("lowered", &lowered.computation);
 
     let (linkage, interface) = Linkage::new(&lowered, &may_freeze, settings.may_alias);

@@ -22,6 +22,15 @@ pub struct Record {
     pub calls: u64,
     /// Of compiled code only.
     pub run_time: Duration,
+    /// The part of that time in the kernels of each of the user's ops.
+    pub kernel_times: FxHashMap<String, Duration>,
+}
+
+/// The time of one call in compiled code.
+#[derive(Default)]
+pub(crate) struct Timing {
+    pub whole: Duration,
+    pub kernels: Vec<(String, Duration)>,
 }
 
 /// One listener's records, in the order of their first calls.
@@ -60,7 +69,7 @@ impl Journal {
     }
 
     /// Adds a call to the record with this id, which `describe` begins if there is none.
-    pub(crate) fn note(&self, id: u64, run_time: Duration, describe: impl FnOnce() -> Record) {
+    pub(crate) fn note(&self, id: u64, timing: &Timing, describe: impl FnOnce() -> Record) {
         // Finding source lines takes Python's lock, which must not be waited for under this one.
         let is_new = self.listeners.lock().values().any(|notes| !notes.positions.contains_key(&id));
         let new = is_new.then(describe);
@@ -71,7 +80,10 @@ impl Journal {
             }
             if let Some(record) = positions.get(&id).map(|&position| &mut records[position]) {
                 record.calls += 1;
-                record.run_time += run_time;
+                record.run_time += timing.whole;
+                for (name, time) in &timing.kernels {
+                    *record.kernel_times.entry(name.clone()).or_default() += *time;
+                }
             }
         }
     }

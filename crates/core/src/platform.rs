@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::fmt::Display;
+use std::time::Duration;
 
-use xlarun_hlo::{Computation, Literal, TensorType};
+use xlarun_hlo::{Computation, Literal, TensorType, View, ViewMut};
 
 use crate::stream::HostTransfer;
 use crate::{HostArray, Result, Status, Storage, Transfer};
@@ -15,7 +16,7 @@ pub type Dump<'a> = &'a mut dyn FnMut(&str, &dyn Display);
 pub type Prepared = Box<dyn Any + Send + Sync>;
 
 pub trait Platform: Send + Sync {
-    /// Whether its executables hand the operands of `Op::Print` to the host. If not, it gets none.
+    /// Whether its executables can call the host for `Op::Print` and `Op::Foreign`. If not, it gets neither.
     fn runs_host_calls(&self) -> bool;
 
     /// `options` are the user's serialised compile options, or empty.
@@ -115,10 +116,24 @@ pub trait Executable: Send + Sync {
 }
 
 /// What a running executable asks of its caller, on the caller's thread.
+/// By default it never cancels, prints nothing, computes nothing and times nothing.
 pub trait Host {
-    fn is_cancelled(&self) -> bool;
+    /// Polled after each turn of a loop.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 
-    fn print(&self, label: &str, operands: &[Literal]);
+    fn print(&self, _label: &str, _operands: &[Literal]) {}
+
+    /// Fills the results of an `Op::Foreign`, and says whether it could.
+    fn compute(&self, _label: &str, _operands: &[View], _results: &mut [ViewMut]) -> bool {
+        false
+    }
+
+    /// What is told, at the end of the run, the time that went in the kernels of each of the user's ops.
+    fn timer(&self) -> Option<&Timer<'_>> {
+        None
+    }
 
     /// The storage that holds a parameter, if the executable can read that. The parameter's address is then
     /// the storage's on the host, which may be null.
@@ -126,3 +141,7 @@ pub trait Host {
         None
     }
 }
+
+pub type Timer<'a> = dyn Fn(&str, Duration) + 'a;
+
+impl Host for () {}

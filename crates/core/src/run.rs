@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::hash::{BuildHasher, RandomState};
 
-use xlarun_hlo::{Literal, TensorType};
-use xlarun_lower::{Advance, Argument, Output, Parameter};
+use xlarun_hlo::{Literal, TensorType, View, ViewMut};
+use xlarun_lower::{Advance, Argument, Output, Parameter, Report};
 
 use crate::arguments::contents;
 use crate::cache::FunctionCache;
 use crate::{
-    Arguments, Compiled, Entry, Framework, Host, Result, Signature, Site, Status, Storage, Tensor, Variable,
+    Arguments, Compiled, Entry, Framework, Host, Result, Signature, Site, Status, Storage, Tensor, Timer,
+    Variable,
 };
 
 /// A call's arguments, with its variables locked.
@@ -90,7 +91,19 @@ struct Caller<'a, F: Framework> {
     compiled: &'a Compiled<F>,
     arguments: &'a Arguments<'a, F>,
     is_cancelled: &'a dyn Fn() -> bool,
+    timer: Option<&'a Timer<'a>>,
     failure: OnceCell<Status>,
+}
+
+impl<F: Framework> Caller<'_, F> {
+    /// Does what a report says, unless the call has failed. Returns whether the call is still sound.
+    fn attempt(&self, label: &str, act: impl FnOnce(&Report) -> Result<()>) -> bool {
+        let act = |index: usize| self.compiled.reports(self.cache)?.get(index).map_or(Ok(()), act);
+        if let Some(Err(failure)) = label.parse().ok().filter(|_| self.failure.get().is_none()).map(act) {
+            self.failure.get_or_init(|| failure);
+        }
+        self.failure.get().is_none()
+    }
 }
 
 impl<F: Framework> Host for Caller<'_, F> {
@@ -98,14 +111,16 @@ impl<F: Framework> Host for Caller<'_, F> {
         (self.is_cancelled)()
     }
 
+    fn timer(&self) -> Option<&Timer<'_>> {
+        self.timer
+    }
+
     fn print(&self, label: &str, operands: &[Literal]) {
-        let deliver = |index: usize| {
-            let report = self.compiled.reports(self.cache)?.get(index);
-            report.map_or(Ok(()), |report| report.deliver(operands, &self.cache.functions))
-        };
-        if let Some(Err(failure)) = label.parse().ok().filter(|_| self.failure.get().is_none()).map(deliver) {
-            self.failure.get_or_init(|| failure);
-        }
+        self.attempt(label, |report| report.deliver(operands, &self.cache.functions));
+    }
+
+    fn compute(&self, label: &str, operands: &[View], results: &mut [ViewMut]) -> bool {
+        self.attempt(label, |report| report.compute(operands, results, &self.cache.functions))
     }
 
     fn storage(&self, parameter: usize) -> Option<&dyn Storage> {
@@ -122,6 +137,7 @@ pub(crate) fn run<F: Framework>(
     compiled: &Compiled<F>,
     arguments: &Arguments<F>,
     is_cancelled: &dyn Fn() -> bool,
+    timer: Option<&Timer>,
 ) -> Result<Option<Vec<F::Tensor>>> {
     let (linkage, types) = (&compiled.linkage, &compiled.linkage.results);
     let Some(mut locked) = Locked::new(arguments, &entry.signature, &linkage.is_written) else {
@@ -175,7 +191,7 @@ pub(crate) fn run<F: Framework>(
             entry.retire();
         },
     )?;
-    let host = Caller { cache, compiled, arguments, is_cancelled, failure: OnceCell::new() };
+    let host = Caller { cache, compiled, arguments, is_cancelled, timer, failure: OnceCell::new() };
     let targets: Vec<_> = results.iter().map(Tensor::data).collect();
     // SAFETY: as above. Each result is new, or is its parameter: a locked variable's unshared buffer.
     unsafe { compiled.executable.run(&*preparation.prepared, &addresses, &targets, &host) }?;

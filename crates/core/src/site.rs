@@ -1,5 +1,6 @@
 //! One place that calls a function: a kernel, or a Python function's trace.
 
+use std::cell::RefCell;
 use std::hash::BuildHasher;
 use std::str::FromStr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,8 @@ use xlarun_graph::{NESTED_MODE, Partition, descend};
 use xlarun_lower::{Argument, Stream};
 
 use crate::cache::FunctionCache;
-use crate::{Arguments, Compilation, Entry, Framework, Plan, Record, Result, Signature, Status};
+use crate::journal::Timing;
+use crate::{Arguments, Compilation, Entry, Framework, Plan, Record, Result, Signature, Status, Timer};
 
 /// When a new signature is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,10 +125,23 @@ impl<F: Framework> Site<F> {
     ) -> Result<Option<Vec<F::Tensor>>> {
         let Plan::Compiled(compiled) = &entry.plan else { return Ok(None) };
         let start = cache.services.journal.is_open().then(Instant::now);
-        let outcome = crate::run::run(self, cache, entry, compiled, arguments, is_cancelled);
+        let kernels = RefCell::new(Vec::new());
+        let timer = |name: &str, time| kernels.borrow_mut().push((name.into(), time));
+        let timer = start.map(|_| &timer as &Timer);
+        let outcome = crate::run::run(self, cache, entry, compiled, arguments, is_cancelled, timer);
         if !matches!(outcome, Ok(None)) {
-            cache.services.stats.runs.fetch_add((self.request.mode != Mode::Nested).into(), Relaxed);
-            start.inspect(|start| note(cache, &entry.signature, Some(entry), start.elapsed()));
+            if self.request.mode != Mode::Nested {
+                cache.services.stats.runs.fetch_add(1, Relaxed);
+                cache.services.stats.fallbacks.fetch_add((!entry.refusals.is_empty()).into(), Relaxed);
+            }
+            if let Some(start) = start {
+                note(
+                    cache,
+                    &entry.signature,
+                    Some(entry),
+                    &Timing { whole: start.elapsed(), kernels: kernels.take() },
+                );
+            }
         }
         outcome
     }
@@ -168,7 +183,7 @@ impl<F: Framework> Site<F> {
             cache.services.stats.runs.fetch_add((partition.parts > 0).into(), Relaxed);
         }
         if cache.services.journal.is_open() {
-            note(cache, expected, compilation.entry.as_deref(), Duration::ZERO);
+            note(cache, expected, compilation.entry.as_deref(), &Timing::default());
         }
         Ok(partition)
     }
@@ -178,15 +193,16 @@ fn note<F: Framework>(
     cache: &FunctionCache<F>,
     signature: &Signature,
     entry: Option<&Entry<F>>,
-    run_time: Duration,
+    timing: &Timing,
 ) {
     let id = FxBuildHasher.hash_one((cache.library.fingerprint(), signature, entry.is_some()));
-    cache.services.journal.note(id, run_time, || Record {
+    cache.services.journal.note(id, timing, || Record {
         function: cache.library.entry().name().into(),
         signature: signature.names(),
         outcome: match entry.map(|entry| &entry.plan) {
             None => "not compiled yet",
-            Some(Plan::Compiled(_)) => "compiled",
+            Some(Plan::Compiled(_)) if entry.is_some_and(|entry| entry.refusals.is_empty()) => "compiled",
+            Some(Plan::Compiled(_)) => "partly compiled",
             Some(Plan::Executor(partition)) if partition.parts > 0 => "partly compiled",
             Some(_) => "not compiled",
         },

@@ -39,8 +39,6 @@ impl Host for Caller<'_> {
         (self.is_cancelled)()
     }
 
-    fn print(&self, _: &str, _: &[Literal]) {}
-
     fn storage(&self, parameter: usize) -> Option<&dyn Storage> {
         Some(self.parameters[parameter])
     }

@@ -18,9 +18,10 @@ mod schedule;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use xlarun_hlo::{Computation, Literal};
+use xlarun_hlo::Computation;
 
-pub use program::{Memory, Prepared, Program};
+pub use program::{Prepared, Program};
+pub use xlarun_core::{Host, Interface, Memory};
 pub use xlarun_jit::Isa;
 
 use machine::Machine;
@@ -48,32 +49,6 @@ pub struct Config {
     pub threads: usize,
     /// The best instruction set to use, if the CPU has it.
     pub isa: Isa,
-}
-
-/// What callers promise about a computation's parameters.
-#[derive(Clone, Debug, Default)]
-pub struct Interface {
-    /// For each parameter, whether its contents stay the same over many runs.
-    pub frozen: Vec<bool>,
-    /// Pairs of a parameter and the result of the same type that overwrites it.
-    pub aliases: Vec<(usize, usize)>,
-}
-
-/// What a running program asks of its caller, on the caller's thread.
-pub trait Host {
-    /// Polled after each turn of a loop.
-    fn is_cancelled(&self) -> bool;
-
-    fn print(&self, label: &str, operands: &[Literal]);
-}
-
-/// Never cancels, and prints nothing.
-impl Host for () {
-    fn is_cancelled(&self) -> bool {
-        false
-    }
-
-    fn print(&self, _: &str, _: &[Literal]) {}
 }
 
 /// The compiler, and the threads that all its programs share.

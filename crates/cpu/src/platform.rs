@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use xlarun_core::{Code, Dump, Executable, Interface, Memory, Platform, Status};
-use xlarun_hlo::{Computation, Literal};
+use xlarun_hlo::Computation;
 
 use crate::{Cpu, Error, Host, Isa, Prepared, Program};
 
@@ -31,9 +31,7 @@ impl Platform for Cpu {
         _: &[u8],
         dump: Dump,
     ) -> Result<Box<dyn Executable>, Status> {
-        let interface =
-            crate::Interface { frozen: interface.frozen.clone(), aliases: interface.aliases.clone() };
-        Ok(Box::new(self.compile(computation, &interface, dump)?))
+        Ok(Box::new(self.compile(computation, interface, dump)?))
     }
 
     fn identity(&self) -> Option<String> {
@@ -46,22 +44,9 @@ impl Platform for Cpu {
     }
 }
 
-struct Caller<'a>(&'a dyn xlarun_core::Host);
-
-impl Host for Caller<'_> {
-    fn is_cancelled(&self) -> bool {
-        self.0.is_cancelled()
-    }
-
-    fn print(&self, label: &str, operands: &[Literal]) {
-        self.0.print(label, operands);
-    }
-}
-
 impl Executable for Program {
     fn memory(&self) -> Memory {
-        let crate::Memory { code, constants, arena, prepared } = self.memory();
-        Memory { code, constants, arena, prepared }
+        self.memory()
     }
 
     fn save(&self) -> Result<Vec<u8>, Status> {
@@ -78,11 +63,11 @@ impl Executable for Program {
         prepared: &dyn Any,
         arguments: &[*const u8],
         results: &[*mut u8],
-        host: &dyn xlarun_core::Host,
+        host: &dyn Host,
     ) -> Result<(), Status> {
         let prepared: &Prepared =
             prepared.downcast_ref().ok_or_else(|| Status::internal("prepared by another platform"))?;
         // SAFETY: the trait asks the same of its caller.
-        Ok(unsafe { self.run(prepared, arguments, results, &Caller(host)) }?)
+        Ok(unsafe { self.run(prepared, arguments, results, host) }?)
     }
 }

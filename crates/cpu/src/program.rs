@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -12,14 +14,15 @@ use crate::codegen::Kernels;
 use crate::machine::Machine;
 use crate::plan::{Place, Plan, Workspace, plan};
 use crate::routines::Threads;
-use crate::runtime::{Action, FloatMode, Linker, Pages, Pool, Run, routine_bytes};
-use crate::{Error, Host, Interface, codegen, rewrite};
+use crate::runtime::{Action, FloatMode, Linker, Pacing, Pages, Pool, Run, needs_pacing, routine_bytes};
+use crate::{Error, Host, Interface, Memory, codegen, rewrite};
 
 pub struct Program {
     pool: Arc<Pool>,
     linked: Linked,
     /// The workspace of the last run. Concurrent runs map their own.
     spare: Mutex<Option<Pages>>,
+    pacing: Option<Mutex<Pacing>>,
 }
 
 /// All of a program that outlasts its process.
@@ -28,6 +31,8 @@ struct Linked {
     code: Kernels,
     prepare: Phase,
     run: Phase,
+    /// The user's ops that calls are named after.
+    names: Vec<String>,
     /// By buffer.
     places: Vec<Place>,
     constants: Pages,
@@ -54,15 +59,6 @@ impl Phase {
 /// All that a program derives from its constants and frozen parameters.
 pub struct Prepared(Pages);
 
-/// Sizes in bytes.
-#[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    pub code: usize,
-    pub constants: usize,
-    pub arena: usize,
-    pub prepared: usize,
-}
-
 impl Program {
     pub(crate) fn compile(
         computation: &Computation,
@@ -80,7 +76,7 @@ impl Program {
         let Plan { prepare, run, mut layout } = plan;
         let mut linker = Linker::new(&layout);
         let (prepare, run) = (linker.actions(prepare), linker.actions(run));
-        let specs = linker.kernels.into_iter().collect_vec();
+        let (specs, names) = (linker.kernels.into_iter().collect_vec(), linker.names.into_iter().collect());
         let code = Kernels::compile(&specs, machine)?;
         dump("symbols", &code.symbols(&specs));
         let listings = |f: &mut Formatter| {
@@ -102,11 +98,21 @@ impl Program {
             code,
             prepare: Phase::new(prepare, layout.to_prepare, pool.count()),
             run: Phase::new(run, layout.to_run, pool.count()),
+            names,
             places: layout.places.values().copied().collect(),
             constants,
             prepared_bytes: layout.prepared_bytes,
         };
-        Ok(Self { pool, linked, spare: Mutex::new(None) })
+        Ok(Self::new(linked, pool))
+    }
+
+    fn new(linked: Linked, pool: Arc<Pool>) -> Self {
+        Self {
+            pool,
+            pacing: needs_pacing(&linked.run.actions).then(Mutex::default),
+            linked,
+            spare: Mutex::new(None),
+        }
     }
 
     /// Bytes for [`Cpu::load`](crate::Cpu::load). A program for the portable instruction set has none.
@@ -115,7 +121,7 @@ impl Program {
     }
 
     pub(crate) fn load(bytes: &[u8], pool: Arc<Pool>) -> Result<Self, Error> {
-        Ok(Self { pool, linked: postcard::from_bytes(bytes)?, spare: Mutex::new(None) })
+        Ok(Self::new(postcard::from_bytes(bytes)?, pool))
     }
 
     pub fn memory(&self) -> Memory {
@@ -150,8 +156,10 @@ impl Program {
     ) -> Result<(), Error> {
         let spare = self.spare.lock().take();
         let memory = spare.map_or_else(|| Pages::new(self.linked.run.bytes), Ok)?;
+        let paced = self.pacing.as_ref().map(|pacing| (pacing, Instant::now()));
         // SAFETY: the caller vouches for the tensors.
         let outcome = unsafe { self.perform(&self.linked.run, &memory, prepared, arguments, results, host) };
+        paced.inspect(|(pacing, start)| pacing.lock().note_run(start.elapsed()));
         *self.spare.lock() = Some(memory);
         outcome
     }
@@ -177,9 +185,13 @@ impl Program {
             Place::Arena(offset) => arena.wrapping_add(offset),
             Place::Nowhere | Place::Scratch { .. } => std::ptr::null_mut(),
         });
+        let nanoseconds =
+            host.timer().map(|_| self.linked.names.iter().map(|_| AtomicU64::new(0)).collect_vec());
         let mut run = Run {
+            nanoseconds: nanoseconds.as_deref(),
             code: &self.linked.code,
             pool: &self.pool,
+            shares_small_steps: self.pacing.as_ref().is_none_or(|pacing| pacing.lock().shares()),
             addresses: &mut addresses.collect_vec(),
             scratch: arena.wrapping_add(needs.arena),
             scratch_bytes: needs.scratch,
@@ -187,6 +199,16 @@ impl Program {
         };
         let _mode = FloatMode::enter();
         // SAFETY: the code and the addresses come from the plan of these actions.
-        unsafe { run.perform(actions, host) }
+        let outcome = unsafe { run.perform(actions, host) };
+        if let Some((timer, nanoseconds)) = host.timer().zip(nanoseconds) {
+            let times = nanoseconds.into_iter().map(|spent| Duration::from_nanos(spent.into_inner()));
+            self.linked
+                .names
+                .iter()
+                .zip(times)
+                .filter(|(_, time)| !time.is_zero())
+                .for_each(|(name, time)| timer(name, time));
+        }
+        outcome
     }
 }

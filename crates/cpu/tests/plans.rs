@@ -2,7 +2,7 @@
 
 use xlarun_cpu::{Config, Cpu, Error, Host, Interface, Isa, Memory};
 use xlarun_hlo::BinaryOp::*;
-use xlarun_hlo::{Builder, Comparison, DType, Literal, Op, Padding, TensorType, UnaryOp, Value};
+use xlarun_hlo::{Builder, Comparison, DType, Op, Padding, TensorType, UnaryOp, Value};
 
 struct Planned {
     memory: Memory,
@@ -131,8 +131,6 @@ fn a_cancelled_loop_leaves_a_variable_as_it_was() {
         fn is_cancelled(&self) -> bool {
             true
         }
-
-        fn print(&self, _: &str, _: &[Literal]) {}
     }
     let mut b = Builder::new();
     let variable = input(&mut b, &[100]);

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::computation::Definition;
 use crate::{
-    BinaryOp, Comparison, Computation, DType, DotAxes, Elementwise, Instruction, Literal, Op, Padding,
+    BinaryOp, Comparison, Computation, DType, DotAxes, Elementwise, Instruction, Label, Literal, Op, Padding,
     Region, SliceAxis, TensorType, TypeError, UnaryOp, Value, infer,
 };
 
@@ -18,6 +18,7 @@ use crate::{
 pub struct Builder {
     computation: Computation,
     by_hash: FxHashMap<u64, usize>,
+    source: Label,
     error: Option<TypeError>,
 }
 
@@ -37,6 +38,11 @@ impl Builder {
     pub fn finish(mut self, results: Vec<Value>) -> Result<Computation, TypeError> {
         self.computation.results = results;
         self.error.map_or(Ok(self.computation), Err)
+    }
+
+    /// Says what the next instructions are made for. An empty label leaves that as it is.
+    pub fn set_source(&mut self, source: &Label) {
+        self.source = source.or(&self.source);
     }
 
     /// Why an instruction was ill-typed, if one was. The builder then forgets it.
@@ -67,7 +73,12 @@ impl Builder {
             computation.parameters.push(results[0]);
         }
         computation.has_effect |= op.has_effect();
-        computation.instructions.push(Instruction { op, operands: operands.to_vec(), results: range });
+        computation.instructions.push(Instruction {
+            op,
+            operands: operands.to_vec(),
+            source: self.source.clone(),
+            results: range,
+        });
         Ok(results)
     }
 

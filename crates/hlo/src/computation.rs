@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
-use crate::{BinaryOp, Elementwise, Literal, Op, TensorType};
+use crate::{BinaryOp, Elementwise, Label, Literal, Op, TensorType};
 
 /// One result of an instruction. Values are numbered in order of definition.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +18,7 @@ pub type Region = Arc<Computation>;
 pub struct Instruction {
     pub op: Op,
     pub operands: Vec<Value>,
+    pub source: Label,
     pub(crate) results: std::ops::Range<usize>,
 }
 

@@ -78,6 +78,9 @@ fn results(op: &Op, operands: &[&TensorType]) -> Rule<Vec<TensorType>> {
             require(branches.iter().all(agree), "the branches' types differ").map(|()| types)
         }
         (Op::Print(_), [flag, ..]) if is_flag(flag) => Ok(Vec::new()),
+        (Op::Foreign { results, .. }, &[flag, ..]) if is_flag(flag) => {
+            Ok([std::slice::from_ref(flag), results].concat())
+        }
         _ => Ok(vec![single_result(op, operands)?]),
     }
 }

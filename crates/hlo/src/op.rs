@@ -117,12 +117,19 @@ pub enum Op {
 
     /// Operands: a scalar predicate, then tensors. Hands the tensors to the host if it is true.
     Print(String),
+    /// Operands: a scalar predicate, then tensors. If it is true, the host computes `results` from the
+    /// tensors. Before those comes a scalar predicate that says whether it tried and failed.
+    Foreign {
+        label: String,
+        results: Vec<TensorType>,
+    },
 }
 
 impl Op {
     /// Whether the op must run, in order, even if nothing uses its results.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Self::Print(_)) || self.regions().any(|region| region.has_effect())
+        matches!(self, Self::Print(_) | Self::Foreign { .. })
+            || self.regions().any(|region| region.has_effect())
     }
 
     pub fn regions(&self) -> impl Iterator<Item = &Region> {

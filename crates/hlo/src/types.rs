@@ -202,3 +202,7 @@ impl Literal {
         elements.all(|other| other == first).then(|| Self::new(TensorType::scalar(self.ty.dtype), first))
     }
 }
+
+/// The elements of a tensor that something else owns.
+pub type View<'a> = (&'a TensorType, &'a [u8]);
+pub type ViewMut<'a> = (&'a TensorType, &'a mut [u8]);

@@ -191,6 +191,11 @@ impl<'a> Call<'a, '_> {
     pub(crate) fn fail_if(&mut self, bad: Expr<'a>, summary: &str, tensors: &[Expr<'a>], action: Action) {
         let bad = bad.any();
         let index = self.report(bad, Status::invalid(summary), tensors, action);
+        self.note_failure(bad, index);
+    }
+
+    /// Fails the call with the report at `index` if the scalar `bad` holds.
+    pub(crate) fn note_failure(&mut self, bad: Expr<'a>, index: usize) {
         let mut failure = bad.select(self.scalar(DType::S32, index as f64), NO_FAILURE);
         if let Some(earlier) = self.lowering.read(Cell::Failure) {
             failure = failure.min(self.load(earlier));
@@ -207,12 +212,16 @@ impl<'a> Call<'a, '_> {
         tensors: &[Expr<'a>],
         action: Action,
     ) -> usize {
-        let index = self.lowering.reports.len();
-        self.lowering.reports.push(Report { summary, action });
+        let index = self.add_report(summary, action);
         if self.lowering.options.host_calls {
             when.apply_many(Op::Print(index.to_string()), tensors);
         }
         index
+    }
+
+    pub(crate) fn add_report(&mut self, summary: Status, action: Action) -> usize {
+        self.lowering.reports.push(Report { summary, action });
+        self.lowering.reports.len() - 1
     }
 }
 

@@ -9,6 +9,7 @@ use xlarun_proto::tensorflow::TensorProto;
 use crate::Parameter;
 use crate::frame::{Lowering, Result, Stop, unsupported};
 use crate::item::Symbol;
+
 use crate::support::can_evaluate;
 use crate::tensors::{to_literal, to_proto};
 
@@ -88,6 +89,9 @@ impl<'l> Lowering<'l> {
     /// The value of a tensor that an op cannot be compiled without. The code is then specialised to the
     /// arguments that it comes from.
     pub fn demand(&mut self, symbol: Symbol) -> Result<Literal> {
+        if let Some(only) = self.only_possible_value(symbol) {
+            return Ok(only);
+        }
         let facts = &self.symbols[symbol];
         let is_argument = matches!(facts.origin, Origin::Argument(_));
         match facts.constancy {
@@ -96,6 +100,13 @@ impl<'l> Lowering<'l> {
             Constancy::Data if self.options.fallback && !is_argument => Err(Stop::NeedsValue),
             _ => self.evaluate(symbol),
         }
+    }
+
+    /// The value of a scalar that is clamped from both sides to one integer.
+    fn only_possible_value(&self, symbol: Symbol) -> Option<Literal> {
+        let ty = Some(self.ty(symbol)).filter(|ty| ty.rank() == 0)?;
+        let (low, high) = self.range(symbol)?;
+        (low == high).then(|| Literal::from_bits(ty.dtype, low as u64))
     }
 
     pub fn evaluate(&mut self, wanted: Symbol) -> Result<Literal> {

@@ -24,7 +24,7 @@ pub fn lower(
     values: &[Option<Literal>],
     options: Options,
 ) -> std::result::Result<Outcome, Status> {
-    let mut lowering = Lowering {
+    let start = |allows_masks| Lowering {
         library,
         kernels,
         options,
@@ -40,11 +40,24 @@ pub fn lower(
         streams: Vec::new(),
         reports: Vec::new(),
         refusals: Vec::new(),
+
+        borrowed: Vec::new(),
+        allows_masks,
+        masks: Vec::new(),
+        counted_shapes: Default::default(),
         memo: Default::default(),
     };
+    let has_masks = library.functions().flat_map(|function| &function.nodes).any(|node| node.op() == "Where");
+    match lower_entry(start(has_masks))? {
+        Outcome::Refused(_) if has_masks => lower_entry(start(false)),
+        outcome => Ok(outcome),
+    }
+}
+
+fn lower_entry(mut lowering: Lowering) -> std::result::Result<Outcome, Status> {
     lowering.open(false);
-    let function = library.entry();
-    let items: Vec<_> = (0..arguments.len()).map(|index| lowering.argument(index)).collect();
+    let function = lowering.library.entry();
+    let items: Vec<_> = (0..lowering.arguments.len()).map(|index| lowering.argument(index)).collect();
     let mut walked = match lowering.walk(function, &items) {
         Ok(walked) => walked,
         Err(stop) => {
@@ -223,6 +236,7 @@ impl Lowering<'_> {
             updates,
             streams: self.streams,
             reports: self.reports,
+            borrowed: self.borrowed,
             status,
             by_value: self.by_value.into_iter().collect(),
         })

@@ -75,7 +75,7 @@ pub struct Frame {
     pub inputs: Vec<Input>,
     pub parameters: FxHashMap<Input, Symbol>,
     pub written: BTreeMap<Cell, Symbol>,
-    /// Bounds on integer parameters.
+    /// Bounds on integer parameters and results of loops.
     pub ranges: FxHashMap<Value, Range>,
 }
 
@@ -108,17 +108,26 @@ pub struct Lowering<'l> {
     pub frames_made: usize,
     /// The value of each cell when the call begins.
     pub initial: FxHashMap<Cell, Symbol>,
+
     /// The names of the nodes whose functions are being lowered, and of the current one.
     pub path: Vec<(&'l Function, &'l Node)>,
     pub nodes_lowered: usize,
     pub streams: Vec<Stream>,
     pub reports: Vec<Report>,
     pub refusals: Vec<Refusal>,
+    /// The nodes whose kernels compiled code calls, and why.
+    pub borrowed: Vec<Refusal>,
+    /// Whether `Where` is lowered.
+    pub allows_masks: bool,
+    /// Each says which rows of some tensors are real.
+    pub masks: Vec<Symbol>,
+    /// The shapes that are known but for the count of a mask.
+    pub counted_shapes: FxHashMap<Symbol, Literal>,
     pub memo: Memo,
 }
 
 impl Lowering<'_> {
-    fn frame(&mut self) -> &mut Frame {
+    pub fn frame(&mut self) -> &mut Frame {
         let innermost = self.frames.len() - 1;
         &mut self.frames[innermost]
     }
@@ -195,13 +204,16 @@ impl Lowering<'_> {
         }
         let parameter = self.parameter(depth, Input::Captured(symbol), ty);
         let value = self.value(parameter);
-        if let Some((id, outer)) = home
-            && let Some(frame) = self.frames.iter().find(|frame| frame.id == id)
-            && let Some(range) = range_of(frame, outer)
-        {
+        if let Some(range) = self.range(symbol) {
             self.frame().ranges.insert(value, range);
         }
         value
+    }
+
+    /// Bounds on a tensor of integers that an open frame computes.
+    pub fn range(&self, symbol: Symbol) -> Option<Range> {
+        let (id, value) = self.symbols[symbol].home?;
+        range_of(self.frames.iter().find(|frame| frame.id == id)?, value)
     }
 
     /// A cell's value at this point. Only `Cell::Failure` can have none.

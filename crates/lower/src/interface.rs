@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use xlarun_graph::Placement;
-use xlarun_hlo::{Computation, DType, Literal, TensorType};
+use xlarun_hlo::{Computation, DType, Literal, TensorType, View, ViewMut};
 use xlarun_proto::Status;
 use xlarun_proto::tensorflow::TensorProto;
 use xlarun_proto::xla::HloModuleProto;
@@ -18,6 +18,12 @@ pub trait Kernels {
     fn xla_constant_inputs(&self, node: &[u8], inputs: usize) -> Option<Vec<bool>>;
 
     fn xla_lower(&self, node: &[u8], inputs: &[XlaInput]) -> Result<XlaLowering, Status>;
+
+    /// The shapes of the node's outputs, if its inputs decide them and `compute` can run it.
+    fn output_shapes(&self, node: &[u8], inputs: &[XlaInput]) -> Option<Vec<Vec<usize>>>;
+
+    /// Runs the node's CPU kernel, from compiled code.
+    fn compute(&self, node: &[u8], inputs: &[View], outputs: &mut [ViewMut]) -> Result<(), Status>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +45,7 @@ pub struct XlaLowering {
 pub struct Options {
     /// Whether a part of the function may be left to TensorFlow.
     pub fallback: bool,
-    /// Whether the platform runs `Op::Print`.
+    /// Whether the platform runs `Op::Print` and `Op::Foreign`.
     pub host_calls: bool,
 }
 
@@ -77,7 +83,9 @@ pub struct Lowered {
     /// Pairs of a variable argument and the result that is its new value.
     pub updates: Vec<(usize, usize)>,
     pub streams: Vec<Stream>,
-    /// What each `Op::Print` means. Its text is an index into these.
+    /// The nodes that compiled code has TensorFlow's kernels compute, and why.
+    pub borrowed: Vec<Refusal>,
+    /// What each `Op::Print` and `Op::Foreign` means. Its label is an index into these.
     pub reports: Vec<Report>,
     /// An `s32` result: the index of the report of the first check that failed, or `i32::MAX`.
     pub status: Option<usize>,

@@ -3,6 +3,8 @@
 use cranelift_entity::entity_impl;
 use xlarun_hlo::{DType, Literal, TensorType};
 
+use crate::masked::Mask;
+
 /// A tensor of the function, wherever its value is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol(u32);
@@ -15,6 +17,8 @@ pub type Layout = Tree<TensorType>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tree<Leaf> {
     Tensor(Leaf),
+    /// The rows of this tensor at which the mask holds.
+    Masked(Symbol, Mask),
     /// A string tensor, which only the host can compute.
     Text(Symbol),
     /// The variable that is this argument.
@@ -53,6 +57,7 @@ impl<Leaf> Tree<Leaf> {
                 elements: list.elements.map(change),
             })),
             Self::Optional(parts) => Tree::Optional(parts.iter().map(|part| part.map(change)).collect()),
+            Self::Masked(rows, mask) => Tree::Masked(*rows, *mask),
             Self::Text(symbol) => Tree::Text(*symbol),
             Self::Variable(argument) => Tree::Variable(*argument),
             Self::Opaque(argument) => Tree::Opaque(*argument),
@@ -77,6 +82,7 @@ impl Layout {
     /// A layout that can hold items of both, if there is one.
     pub fn join(&self, other: &Self) -> Option<Self> {
         match (self, other) {
+            (Self::Masked(..), _) | (_, Self::Masked(..)) => None,
             _ if self == other => Some(self.clone()),
             (Self::Absent, layout) | (layout, Self::Absent) => Some(layout.clone()),
             (Self::Repeated(one), Self::Tensor(many)) | (Self::Tensor(many), Self::Repeated(one)) => {

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod borrow;
 mod branches;
 mod call;
 mod constants;
@@ -16,6 +17,7 @@ mod frame;
 mod interface;
 mod item;
 mod loops;
+mod masked;
 mod ranges;
 mod report;
 mod support;
@@ -27,4 +29,4 @@ pub use entry::lower;
 pub use interface::*;
 pub use report::Report;
 pub use support::is_ordered;
-pub use tensors::{data_type, dtype, to_proto};
+pub use tensors::{data_type, dtype, known_dims, to_proto};

@@ -2,14 +2,14 @@
 
 use rustc_hash::FxHashMap;
 use xlarun_graph::{Function, Source};
-use xlarun_hlo::{BinaryOp, Builder, Comparison, DType, Literal, Op, TensorType};
+use xlarun_hlo::{BinaryOp, Builder, Comparison, DType, Literal, Op, TensorType, Value};
 
 use crate::call::Call;
 use crate::counters::Counters;
 use crate::expr::Expr;
 use crate::frame::{Cell, Closed, Input, Lowering, NO_FAILURE, Result, invalid, unsupported};
 use crate::item::{Item, Layout, Symbol, Tree};
-use crate::ranges::Range;
+use crate::ranges::{Range, range_of};
 use crate::table::truth;
 
 /// Loops nested more deeply than this are not lowered again just to remove checks.
@@ -50,6 +50,10 @@ pub fn lower_while(call: &mut Call) -> Result<Vec<Item>> {
                 return plan.emit(lowering, &initial, &test, &turn, &counters);
             }
             (plan.ranges, refined) = (counters.ranges(), true);
+            let body = &turn.region.computation;
+            let unchanged =
+                (0..initial.len()).filter(|&leaf| body.results()[leaf] == body.parameters()[leaf]);
+            plan.ranges.extend(unchanged.filter_map(|leaf| Some((leaf, lowering.range(initial[leaf])?))));
         }
         lowering.reports.truncate(reports);
     }
@@ -83,6 +87,8 @@ struct Loop<'l> {
 struct Turn {
     region: Closed,
     cells: Vec<Cell>,
+    /// Bounds on what a turn writes to a carried leaf, if it only overwrites a part of it.
+    written: FxHashMap<usize, Range>,
 }
 
 impl Loop<'_> {
@@ -148,10 +154,18 @@ impl Loop<'_> {
             lowering.flatten(result, &joined, &mut values);
             settled &= std::mem::replace(layout, joined) == *layout;
         }
+        let written = |(leaf, &value): (usize, &Value)| {
+            let (frame, builder) = (&lowering.frames[depth], lowering.frames[depth].builder.borrow());
+            let update = builder.definition(value);
+            let is_own = update.op == Op::DynamicUpdateSlice
+                && builder.parameters().get(leaf) == Some(&update.operands[0]);
+            Some((leaf, range_of(frame, *update.operands.get(1).filter(|_| is_own)?)?))
+        };
+        let written = values.iter().enumerate().filter_map(written).collect();
         let cells: Vec<_> = lowering.frames[depth].written.keys().copied().collect();
         values.extend(cells.iter().map(|&cell| lowering.cell_value(cell)));
         let region = lowering.close(values)?;
-        Ok(settled.then_some(Turn { region, cells }))
+        Ok(settled.then_some(Turn { region, cells, written }))
     }
 
     fn initial_leaves(&self, lowering: &mut Lowering) -> Vec<Symbol> {
@@ -224,6 +238,10 @@ impl Loop<'_> {
             let symbol = lowering.define(value);
             match input {
                 Input::Carried(leaf) => {
+                    // A gradient's loop indexes by the counters that this one has saved.
+                    if let Some((new, old)) = turn.written.get(&leaf).zip(lowering.range(initial[leaf])) {
+                        lowering.frame().ranges.insert(value, (old.0.min(new.0), old.1.max(new.1)));
+                    }
                     let last = counters
                         .last(leaf)
                         .map(|last| Literal::from_bits(lowering.ty(symbol).dtype, last as u64));

@@ -29,7 +29,7 @@ fn bounds(frame: &Frame, computation: &Computation, value: Value, depth: usize) 
     let of = |index: usize| bounds(frame, computation, definition.operands[index], depth - 1);
     let union = |x: Range, y: Range| (x.0.min(y.0), x.1.max(y.1));
     let (low, high) = match &definition.op {
-        Op::Parameter { .. } => frame.ranges.get(&value).copied().unwrap_or(any),
+        Op::Parameter { .. } | Op::While { .. } => frame.ranges.get(&value).copied().unwrap_or(any),
         Op::Constant(literal) => {
             (0..ty.elements()).map(|i| (literal.integer(i), literal.integer(i))).fold((any.1, any.0), union)
         }

@@ -1,7 +1,7 @@
 //! What the host does with the tensors that a failed check or a `tf.print` hands it.
 
 use xlarun_graph::Node;
-use xlarun_hlo::Literal;
+use xlarun_hlo::{Literal, View, ViewMut};
 use xlarun_proto::Status;
 use xlarun_proto::tensorflow::TensorProto;
 
@@ -23,6 +23,8 @@ pub(crate) enum Action {
     Fail(Describe),
     /// Runs TensorFlow's own kernel, which prints or fails.
     Run(HostValue),
+    /// Has this node's kernel compute the results of an `Op::Foreign`.
+    Compute(Vec<u8>),
 }
 
 /// A tensor that the host computes.
@@ -41,7 +43,19 @@ impl Report {
         match &self.action {
             Action::Fail(describe) => Err(Status::new(self.summary.code, describe(tensors))),
             Action::Run(value) => value.compute(tensors, kernels).map(drop),
+            Action::Compute(_) => Err(self.summary.clone()),
         }
+    }
+
+    /// Fills the results of an `Op::Foreign`, or returns its kernel's error.
+    pub fn compute(
+        &self,
+        inputs: &[View],
+        outputs: &mut [ViewMut],
+        kernels: &dyn Kernels,
+    ) -> std::result::Result<(), Status> {
+        let Action::Compute(node) = &self.action else { return Err(self.summary.clone()) };
+        kernels.compute(node, inputs, outputs)
     }
 }
 

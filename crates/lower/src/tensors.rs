@@ -32,7 +32,7 @@ pub fn data_type(dtype: DType) -> DataType {
 }
 
 /// The dimensions of a shape that is fully known.
-pub(crate) fn known_dims(shape: &TensorShapeProto) -> Option<Vec<usize>> {
+pub fn known_dims(shape: &TensorShapeProto) -> Option<Vec<usize>> {
     let dims = shape.dim.iter().map(|dim| usize::try_from(dim.size).ok());
     dims.collect::<Option<_>>().filter(|_| !shape.unknown_rank)
 }

@@ -1,13 +1,15 @@
 //! The walk over a function's nodes.
 
 use xlarun_graph::{Function, Node, Placement, Source};
-use xlarun_proto::Status;
+use xlarun_hlo::Label;
+use xlarun_proto::{Code, Status};
 
 use crate::Refusal;
 use crate::call::Call;
 use crate::constants::{Constancy, SMALL};
 use crate::frame::{Lowering, Result, Stop, invalid, unsupported};
 use crate::item::{Item, Symbol, Tree};
+use crate::masked::lower_where;
 use crate::support::{can_evaluate, can_expand, is_ordered, objection};
 use crate::table::{self, Entry};
 
@@ -61,6 +63,7 @@ impl<'l> Lowering<'l> {
         for (position, node) in function.nodes.iter().enumerate().filter(|(position, _)| live[*position]) {
             let depth = self.frames.len();
             self.path.push((function, node));
+            self.builder().borrow_mut().set_source(&Label::new(&node.def.name));
             let lowered =
                 match node.inputs.iter().map(|source| fetch(&outputs, source)).collect::<Option<Vec<_>>>() {
                     Some(inputs) => self.lower_node(node, &inputs).map(|items| outputs[position] = items),
@@ -88,6 +91,15 @@ impl<'l> Lowering<'l> {
         let (function, op) = (function.name().into(), node.op().into());
         self.refusals.push(Refusal { function, node: node.def.name.clone(), op, reason });
         placement
+    }
+
+    pub fn note_borrowed(&mut self, reason: Status) {
+        let Some(&(function, node)) = self.path.last() else { return };
+        let (function, op) = (function.name().into(), node.op().into());
+        let refusal = Refusal { function, node: node.def.name.clone(), op, reason };
+        if !self.borrowed.contains(&refusal) {
+            self.borrowed.push(refusal);
+        }
     }
 
     /// Whether a node whose inputs are not known yet is likely to compile once they are.
@@ -121,8 +133,15 @@ impl<'l> Lowering<'l> {
 
     fn lower_node(&mut self, node: &'l Node, inputs: &[Item]) -> Result<Vec<Item>> {
         if self.library.get(node.op()).is_some() {
-            return self.call(node.op(), inputs);
+            self.call(node.op(), inputs)
+        } else if self.masks.is_empty() {
+            self.lower_op(node, inputs)
+        } else {
+            self.lower_among_masks(node, inputs)
         }
+    }
+
+    pub fn lower_op(&mut self, node: &'l Node, inputs: &[Item]) -> Result<Vec<Item>> {
         let entry = table::entry(node.op());
         let builder = self.builder();
         let tensors: Option<Vec<_>> =
@@ -132,15 +151,16 @@ impl<'l> Lowering<'l> {
         {
             return Ok(folded.into_iter().map(Tree::Tensor).collect());
         }
-        if let Some(reason) = objection(node.op()) {
-            return unsupported(reason);
-        }
         let call = &mut Call { lowering: self, builder: &builder, node, inputs };
+        if node.op() == "Where" && call.lowering.allows_masks {
+            return lower_where(call);
+        }
         let checked = |outcome| match (builder.borrow_mut().take_error(), outcome) {
             (Some(error), _) => Err(Stop::from(error)),
             (None, outcome) => outcome,
         };
         let exprs = match entry {
+            _ if let Some(reason) = objection(node.op()) => unsupported(reason),
             Some(Entry::Items(lower)) => {
                 let items = lower(call);
                 checked(Ok(Vec::new()))?;
@@ -151,6 +171,10 @@ impl<'l> Lowering<'l> {
                 outcome => outcome,
             },
             None => checked(call.delegate()),
+        };
+        let exprs = match exprs {
+            Err(Stop::Refused(reason)) if reason.code == Code::UNIMPLEMENTED => call.borrow_kernel(reason),
+            outcome => outcome,
         }?;
         let values: Vec<_> = exprs.iter().map(|expr| expr.value).collect();
         let outputs = values.into_iter().map(|value| self.define(value)).collect();

@@ -1,5 +1,7 @@
 //! The runtime's notes on calls, for `explain`.
 
+use std::collections::HashMap;
+
 use pyo3::prelude::*;
 
 use crate::{api, raise};
@@ -15,6 +17,7 @@ pub struct Call {
     compile_seconds: f64,
     calls: u64,
     run_seconds: f64,
+    kernel_seconds: HashMap<String, f64>,
 }
 
 #[pyfunction]
@@ -34,6 +37,11 @@ pub fn collect(py: Python, listener: u64) -> PyResult<Vec<Call>> {
         compile_seconds: record.compile_time.as_secs_f64(),
         calls: record.calls,
         run_seconds: record.run_time.as_secs_f64(),
+        kernel_seconds: record
+            .kernel_times
+            .into_iter()
+            .map(|(name, time)| (name, time.as_secs_f64()))
+            .collect(),
     });
     Ok(calls.collect())
 }

@@ -1,10 +1,9 @@
 //! One register block: its reduction loops, then its stores.
 
 use cranelift_entity::EntityRef;
-use xlarun_hlo::{DType, Elementwise};
 use xlarun_jit::{Address, Compare, Extent, IntOp, Memory, Variable, Vector};
 
-use super::elementwise::{self, Lanes};
+use super::elementwise;
 use super::values::Truth;
 use super::{Emitter, Focus};
 use crate::nest::{Node, NodeId, Reduction, Var};
@@ -241,12 +240,19 @@ impl Emitter<'_> {
         let totals: Vec<Vec<_>> = accumulators.iter().flatten().map(read).collect();
         let rows = totals.chunks(accumulators[0].len());
         if self.reduces_across_lanes() {
-            for (row, totals) in rows.enumerate() {
-                let total = self.combine_lanes(totals.iter().map(|operands| operands[0]).collect());
-                self.focus_on(row, 0);
-                self.focus.along = None;
-                self.focus.lanes = Extent::First(1);
-                self.finish_point(&[total]);
+            let rows: Vec<Vec<_>> =
+                rows.map(|totals| totals.iter().map(|operands| operands[0]).collect()).collect();
+            let along = self
+                .schedule
+                .rows
+                .map(|rows| rows.var)
+                .filter(|&var| rows.len() > 1 && self.nest.stores_along(var));
+            let together = if along.is_some() { self.b.isa().lanes() } else { 1 };
+            for (group, rows) in rows.chunks(together).enumerate() {
+                let totals = self.combine_lanes(rows);
+                self.focus_on(group * together, 0);
+                (self.focus.along, self.focus.lanes) = (along, self.extent(rows.len()));
+                self.finish_point(&[totals]);
             }
         } else if self.rows() > 1
             && !self.schedule.interleaves
@@ -311,29 +317,5 @@ impl Emitter<'_> {
                 }
             });
         });
-    }
-
-    /// Combines all lanes of all vectors, into every lane.
-    fn combine_lanes(&mut self, mut vectors: Vec<Vector>) -> Vector {
-        let reduction = self.nest.reduction.as_ref().expect("only reductions have lanes to combine");
-        let op =
-            Elementwise::Binary(reduction.commutative.expect("only commutative reductions run along lanes"));
-        let dtype: DType = self.nest.dtype(reduction.next[0]);
-        let combine = |b: &mut xlarun_jit::Builder, pair: [Vector; 2]| {
-            let operands: [(Lanes, DType); 2] =
-                pair.map(|vector| (elementwise::from_vector(b, dtype, vector), dtype));
-            let combined = elementwise::apply(b, op, &operands);
-            elementwise::to_vector(b, combined)
-        };
-        while vectors.len() > 1 {
-            let pair = [vectors.remove(0), vectors.remove(0)];
-            vectors.push(combine(&mut self.b, pair));
-        }
-        let used =
-            self.schedule.vector.map_or(1, |vector| self.nest.extents[vector.var]).min(self.b.isa().lanes());
-        (0..used.next_power_of_two().ilog2()).rev().fold(vectors[0], |total, stage| {
-            let swapped = self.b.swap_lanes(total, 1 << stage);
-            combine(&mut self.b, [total, swapped])
-        })
     }
 }

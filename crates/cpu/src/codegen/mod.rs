@@ -6,6 +6,7 @@
 mod addresses;
 mod block;
 pub mod elementwise;
+mod horizontal;
 mod interleave;
 mod kernels;
 mod loops;

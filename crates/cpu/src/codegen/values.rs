@@ -7,7 +7,7 @@ use xlarun_jit::{BinaryOp, Compare, Extent, Int, IntOp, Lane, Mask, Memory, Vect
 
 use super::Emitter;
 use super::elementwise::{self, Lanes};
-use crate::nest::{Affine, Atom, Element, Guard, Interval, Node, NodeId, Var};
+use crate::nest::{ALL_OF_S32, Affine, Atom, Element, Guard, Interval, Node, NodeId, Var};
 
 /// Where a guard holds, within the focus.
 #[derive(Clone, Copy)]
@@ -151,8 +151,8 @@ impl Emitter<'_> {
         }
         terms.sort_by_key(|term| term.0);
         let total = terms.into_iter().fold(start, |total, (_, value, coefficient)| {
-            let term = self.b.int_op_with(IntOp::Mul, value, coefficient * scale);
-            self.b.int_op(IntOp::Add, total, term)
+            let term = self.b.int_op_with(IntOp::Mul, value, coefficient.abs() * scale);
+            self.b.int_op(if coefficient < 0 { IntOp::Sub } else { IntOp::Add }, total, term)
         });
         (total, constant * scale)
     }
@@ -181,6 +181,9 @@ impl Emitter<'_> {
                         self.b.first_lane(operand)
                     }
                 };
+                if (*low, *high) == ALL_OF_S32 {
+                    return operand;
+                }
                 let raised = self.b.int_op_with(IntOp::Max, operand, *low);
                 self.b.int_op_with(IntOp::Min, raised, *high)
             }
@@ -239,23 +242,17 @@ impl Emitter<'_> {
                 _ => open.push(condition),
             }
         }
-        open.into_iter().fold(Truth::Always, |truth, condition| {
-            let holds = if self.is_uniform(condition) {
-                let (value, zero) = (self.uniform(condition), self.b.int(0));
-                Truth::Uniform(self.b.int_compare(Compare::Ge, value, zero))
-            } else {
-                let value = self.by_lane(condition, self.index_lane(condition));
-                let zero = self.b.constant(self.b.lane(value), 0);
-                Truth::InLanes(self.b.compare(Compare::Ge, value, zero))
-            };
-            match (truth, holds) {
-                (Truth::Always, _) => holds,
-                (Truth::Uniform(a), Truth::Uniform(b)) => Truth::Uniform(self.b.int_op(IntOp::And, a, b)),
-                _ => {
-                    let (a, b) = (self.mask(truth), self.mask(holds));
-                    Truth::InLanes(self.b.mask_and(a, b))
-                }
-            }
+        let (uniform, by_lane): (Vec<_>, Vec<_>) = open.into_iter().partition(|sum| self.is_uniform(sum));
+        // One sign bit stands for all of these.
+        let sums: Vec<_> = uniform.into_iter().map(|sum| self.uniform(sum)).collect();
+        let (signs, zero) = (sums.into_iter().reduce(|a, b| self.b.int_op(IntOp::Or, a, b)), self.b.int(0));
+        let truth =
+            signs.map_or(Truth::Always, |signs| Truth::Uniform(self.b.int_compare(Compare::Ge, signs, zero)));
+        by_lane.into_iter().fold(truth, |truth, condition| {
+            let value = self.by_lane(condition, self.index_lane(condition));
+            let zero = self.b.constant(self.b.lane(value), 0);
+            let (holds, others) = (self.b.compare(Compare::Ge, value, zero), self.mask(truth));
+            Truth::InLanes(self.b.mask_and(others, holds))
         })
     }
 

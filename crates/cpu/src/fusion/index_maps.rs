@@ -31,11 +31,13 @@ pub struct Fuser<'a> {
     placed: &'a Placed,
     pub(super) nest: Nest,
     known: FxHashMap<(Value, Rc<Point>), NodeId>,
+    /// The result of the dot or convolution in the nest.
+    pub(super) product: Option<Value>,
 }
 
 impl<'a> Fuser<'a> {
     pub fn new(computation: &'a Computation, placed: &'a Placed) -> Self {
-        Self { computation, placed, nest: Nest::default(), known: FxHashMap::default() }
+        Self { computation, placed, nest: Nest::default(), known: FxHashMap::default(), product: None }
     }
 
     /// The element of `value` at `point`.
@@ -50,6 +52,12 @@ impl<'a> Fuser<'a> {
         };
         self.known.insert(key, node);
         Ok(node)
+    }
+
+    /// Whether `value` has no buffer, and could be given one.
+    pub(super) fn is_fused(&self, value: Value) -> bool {
+        self.placed[value].is_none()
+            && !matches!(self.computation.definition(value).op, Op::Broadcast { .. } | Op::Iota { .. })
     }
 
     pub(super) fn scalar(&mut self, value: Value) -> Result<NodeId, Error> {

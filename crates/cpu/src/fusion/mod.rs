@@ -7,3 +7,4 @@ mod stores;
 
 pub use decide::{Role, stored_values};
 pub use index_maps::{Fuser, Placed};
+pub use stores::Fused;

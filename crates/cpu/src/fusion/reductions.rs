@@ -18,6 +18,9 @@ impl Fuser<'_> {
     ) -> Result<Vec<NodeId>, Error> {
         let operands = &instruction.operands[..];
         assert!(self.nest.reduction.is_none(), "fusion gives a kernel one reduction");
+        self.nest.source = instruction.source.clone();
+        self.product =
+            matches!(instruction.op, Op::Dot(_) | Op::Convolution { .. }).then(|| instruction.result());
         match &instruction.op {
             Op::Dot(axes) => {
                 let indices = self.dot_indices(axes, operands, &point.index);

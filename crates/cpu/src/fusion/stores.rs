@@ -2,20 +2,26 @@
 
 use std::rc::Rc;
 
-use xlarun_hlo::{Indexing, Instruction, Op, Region, TensorType, Value};
+use xlarun_hlo::{DType, Indexing, Instruction, Op, Region, TensorType, Value};
 
 use super::index_maps::{Fuser, Point};
 use crate::Error;
-use crate::nest::{Affine, BufferId, Element, Nest};
+use crate::nest::{ALL_OF_S32, Affine, BufferId, Element, Nest};
 
 fn element_of(buffer: BufferId, ty: &TensorType, index: &[Affine]) -> Element {
     Element { buffer, dtype: ty.dtype, index: Affine::row_major(index, &ty.dims), guard: Vec::new() }
 }
 
+pub enum Fused {
+    Nest(Box<Nest>),
+    /// The nest would be slow unless this value has a buffer.
+    StoreFirst(Value),
+}
+
 impl Fuser<'_> {
     /// The nest that writes the results of `instruction`, which has work to do, to `buffers`. For an
     /// update they must already hold its first operands.
-    pub fn fuse(mut self, instruction: &Instruction, buffers: &[BufferId]) -> Result<Nest, Error> {
+    pub fn fuse(mut self, instruction: &Instruction, buffers: &[BufferId]) -> Result<Fused, Error> {
         let computation = self.computation;
         let (operands, ty) = (&instruction.operands[..], computation.ty(instruction.result()));
         match &instruction.op {
@@ -38,7 +44,21 @@ impl Fuser<'_> {
                 }
             }
         }
-        Ok(self.nest.normalized())
+        let nest = self.nest.normalized();
+        let obstacle = self.product.and_then(|product| self.obstacle(&nest, product, instruction.result()));
+        Ok(obstacle.map_or(Fused::Nest(Box::new(nest)), Fused::StoreFirst))
+    }
+
+    /// The value to store, if views around a product leave a division in the index of one of its factors.
+    fn obstacle(&self, nest: &Nest, product: Value, root: Value) -> Option<Value> {
+        let factors = nest.node(nest.term()?).operands();
+        let operands = factors.zip(&self.computation.definition(product).operands);
+        let mut divided =
+            operands.filter(|&(factor, _)| nest.divides_for(factor)).map(|(_, &operand)| operand);
+        match product == root {
+            true => divided.find(|&operand| self.is_fused(operand)),
+            false => divided.next().map(|_| product),
+        }
     }
 
     /// Adds the outer loops, one for each axis in the order given.
@@ -73,7 +93,9 @@ impl Fuser<'_> {
         let mut fits = Vec::new();
         for (&axis, start) in indexing.indexed_axes.iter().zip(starts) {
             let room = (dims[axis] - sizes[axis]) as i64;
-            let start = self.clamp(start, (-1, room + 1));
+            // Any index that is out of range is skipped, so a narrow one needs no clamp.
+            let is_narrow = self.nest.dtype(start) == DType::S32 && room < i32::MAX.into();
+            let start = self.clamp(start, if is_narrow { ALL_OF_S32 } else { (-1, room + 1) });
             index[axis] = start.clone() + &index[axis];
             fits.extend([Affine::from(room) - &start, start]);
         }

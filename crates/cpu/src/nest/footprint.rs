@@ -51,6 +51,11 @@ impl Nest {
         if guard.is_empty() { self.range(sum) } else { (least(sum.clone()), -least(sum.clone() * -1)) }
     }
 
+    /// Whether neighbouring points of `var` store to neighbouring elements.
+    pub fn stores_along(&self, var: Var) -> bool {
+        self.stores.iter().all(|(stored, _)| self.constant_stride(&stored.index, var) == Some(1))
+    }
+
     /// Whether the nest is still right if it stores to the memory of the buffers that `is_shared` accepts.
     pub fn can_overwrite(&self, is_shared: impl Fn(BufferId) -> bool) -> bool {
         let [(stored, _)] = &self.stores[..] else { return false };

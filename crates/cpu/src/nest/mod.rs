@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use xlarun_hlo::{BinaryOp, DType, Elementwise};
+use xlarun_hlo::{BinaryOp, DType, Elementwise, Label};
 
 pub use affine::{Affine, Atom, Interval, Var};
 pub use reindex::Reindexer;
@@ -26,6 +26,8 @@ entity_impl!(NodeId, "n");
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BufferId(u32);
 entity_impl!(BufferId, "b");
+
+pub const ALL_OF_S32: Interval = (i32::MIN as i64, i32::MAX as i64);
 
 /// A set of loop variables, one bit each.
 pub type VarSet = u128;
@@ -112,6 +114,8 @@ pub struct Nest {
     pub stores: Vec<(Element, NodeId)>,
     /// Whether points may store to the same element, and so must run in order.
     pub ordered: bool,
+    /// The op that the reduction comes from, which is most of the nest's work.
+    pub source: Label,
     nodes: IndexSet<Node, FxBuildHasher>,
     facts: Vec<Facts>,
 }
@@ -305,6 +309,12 @@ impl Nest {
         reached
     }
 
+    /// Whether computing a node takes the quotient of an index.
+    pub fn divides_for(&self, id: NodeId) -> bool {
+        let needed = self.reachable([id]);
+        self.nodes().any(|(id, node)| needed[id.index()] && matches!(node, Node::Quotient(..)))
+    }
+
     /// The two factors of each term, if the reduction is a sum of products of `f32` or `f64`.
     pub fn factors(&self) -> Option<[NodeId; 2]> {
         let term = self.term().filter(|&term| matches!(self.dtype(term), DType::F32 | DType::F64))?;
@@ -318,8 +328,17 @@ impl Nest {
 
     /// What a commutative reduction combines.
     pub fn term(&self) -> Option<NodeId> {
+        self.combined(1)
+    }
+
+    /// The value so far of a commutative reduction.
+    pub fn accumulator(&self) -> Option<NodeId> {
+        self.combined(0)
+    }
+
+    fn combined(&self, slot: usize) -> Option<NodeId> {
         let reduction = self.reduction.as_ref().filter(|reduction| reduction.commutative.is_some())?;
-        self.node(reduction.next[0]).operands().nth(1)
+        self.node(reduction.next[0]).operands().nth(slot)
     }
 
     /// The number of points in these loops.

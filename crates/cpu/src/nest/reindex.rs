@@ -19,7 +19,8 @@ pub struct Reindexer<'a> {
 
 impl<'a> Reindexer<'a> {
     pub fn new(old: &'a Nest, extents: Vec<usize>, outer: usize, vars: Vec<Affine>) -> Self {
-        let new = Nest { extents, outer, ordered: old.ordered, ..Nest::default() };
+        let new =
+            Nest { extents, outer, ordered: old.ordered, source: old.source.clone(), ..Nest::default() };
         Self {
             old,
             new,
@@ -73,6 +74,17 @@ impl<'a> Reindexer<'a> {
                         }
                         quotient
                     }
+                    // A split of loops can show that a position needs no clamp.
+                    (_, &Node::Clamp(operand, (low, high)))
+                        if let operand = self.copy(operand)
+                            && let Some(sum) =
+                                self.new.as_sum(operand).filter(|sum| sum.nodes().next().is_none())
+                            && let (least, greatest) = self.new.range(&sum)
+                            && low <= least
+                            && greatest <= high =>
+                    {
+                        sum
+                    }
                     _ => Atom::Node(self.copy(id)).into(),
                 },
             };
@@ -104,14 +116,25 @@ impl<'a> Reindexer<'a> {
 
     /// Copies the stores and the reduction, and so all that they need.
     pub fn finish(mut self) -> Nest {
-        let old = self.old;
-        self.new.reduction = old.reduction.as_ref().map(|reduction| Reduction {
+        self.copy_reduction();
+        self.with_stores()
+    }
+
+    pub fn copy_reduction(&mut self) {
+        self.new.reduction = self.old.reduction.as_ref().map(|reduction| Reduction {
             initial: reduction.initial.iter().map(|&node| self.copy(node)).collect(),
             next: reduction.next.iter().map(|&node| self.copy(node)).collect(),
             commutative: reduction.commutative,
         });
-        self.new.stores =
-            old.stores.iter().map(|(element, value)| (self.element(element), self.copy(*value))).collect();
+    }
+
+    pub fn with_stores(mut self) -> Nest {
+        self.new.stores = self
+            .old
+            .stores
+            .iter()
+            .map(|(element, value)| (self.element(element), self.copy(*value)))
+            .collect();
         self.new
     }
 }

@@ -3,12 +3,13 @@
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 use xlarun_hlo::passes::Counting;
-use xlarun_hlo::{Computation, Instruction, Op, Region, Value};
+use xlarun_hlo::{Computation, Instruction, Label, Op, Region, Value};
 
 use super::buffers::{Buffers, Home, Level};
-use super::{Control, Step, Work, in_place, order};
-use crate::fusion::{Fuser, Placed, Role, stored_values};
+use super::{Control, HostCall, Step, Work, in_place, order};
+use crate::fusion::{Fused, Fuser, Placed, Role, stored_values};
 use crate::machine::Machine;
 use crate::nest::{BufferId, Nest};
 use crate::schedule::{Surroundings, schedule};
@@ -33,7 +34,15 @@ pub(super) fn lower(
     interface.aliases.iter().for_each(|&(parameter, result)| results[result] = arguments[parameter]);
 
     let effects = buffers.add(0, Home::Temporary, 0);
-    let mut lowering = Lowering { machine, buffers, blocks: vec![Vec::new()], floor: 1, effects };
+    let mut lowering = Lowering {
+        machine,
+        buffers,
+        blocks: vec![Vec::new()],
+        loops: Vec::new(),
+        precomputed: Vec::new(),
+        source: Label::default(),
+        effects,
+    };
     let run = lowering.block(computation, &arguments, &results)?;
     Ok((lowering.buffers, [lowering.blocks.remove(0), run]))
 }
@@ -43,8 +52,12 @@ struct Lowering<'a> {
     buffers: Buffers,
     /// The open block at each level.
     blocks: Vec<Vec<Step>>,
-    /// The level of the innermost branch. Work leaves it only to be prepared.
-    floor: Level,
+    /// The levels of the open blocks that repeat.
+    loops: Vec<Level>,
+    /// The nests that schedules have asked for, and their buffers, by the level of their open block.
+    precomputed: Vec<FxHashMap<Nest, BufferId>>,
+    /// What the steps that are being made are for.
+    source: Label,
     /// An empty buffer that every effect writes, which keeps them in order.
     effects: BufferId,
 }
@@ -66,9 +79,15 @@ impl Lowering<'_> {
         self.blocks.len() - 1
     }
 
-    /// Where work can go whose inputs change at these levels.
+    /// Where work goes whose inputs change at these levels. It leaves a branch only to leave a loop or the run.
     fn level_for(&self, inputs: impl Iterator<Item = Level>) -> Level {
-        inputs.max().filter(|&level| level > 0).map_or(0, |level| level.max(self.floor))
+        let outside_loops =
+            |level| self.loops.iter().find(|&&inner| inner > level).map_or(self.level(), |inner| inner - 1);
+        inputs.max().filter(|&level| level > 0).map_or(0, outside_loops)
+    }
+
+    fn push(&mut self, level: Level, work: Work, reads: Vec<BufferId>, writes: Vec<BufferId>) {
+        self.blocks[level].push(Step { work, reads, writes, source: self.source.clone() });
     }
 
     fn temporaries(&mut self, scope: &Scope, instruction: &Instruction, level: Level) -> Vec<BufferId> {
@@ -87,6 +106,7 @@ impl Lowering<'_> {
     ) -> Result<Vec<Step>, Error> {
         self.blocks.push(Vec::new());
         let level = self.level();
+        self.precomputed.resize(level + 1, FxHashMap::default());
         let mut scope = Scope { computation, placed: Placed::new(), expanded: Placed::new() };
         let stored = stored_values(computation, &self.value_levels(computation, arguments));
         for instruction in computation.instructions() {
@@ -99,7 +119,7 @@ impl Lowering<'_> {
             }
         }
 
-        let overwritten: rustc_hash::FxHashSet<_> = targets.iter().collect();
+        let overwritten: FxHashSet<_> = targets.iter().collect();
         let mut exits = Vec::new();
         for (&result, &target) in computation.results().iter().zip(targets) {
             let mut source = self.source(&mut scope, result)?;
@@ -110,6 +130,7 @@ impl Lowering<'_> {
                 exits.push((source, target));
             }
         }
+        self.precomputed.truncate(level);
         let mut steps = order::order(self.blocks.remove(level), &exits);
         steps.extend(exits.into_iter().map(|(from, to)| Step::copy(from, to)));
         Ok(in_place::remove_copies(steps, level, &mut self.buffers))
@@ -172,23 +193,14 @@ impl Lowering<'_> {
 
     fn store(&mut self, scope: &mut Scope, instruction: &Instruction) -> Result<(), Error> {
         let (computation, operands) = (scope.computation, &instruction.operands[..]);
+        self.source = instruction.source.or(&self.source);
         let results = match &instruction.op {
             Op::Constant(_) => vec![self.buffer(scope, instruction.result())?],
             Op::Reinterpret(_) => self.shared(scope, operands)?,
             Op::Reshape(_) if scope.placed[operands[0]].is_some() => self.shared(scope, operands)?,
             Op::While { condition, body } => self.repeat(scope, condition, body, operands)?,
             Op::Conditional(branches) => self.branch(scope, branches, instruction)?,
-            Op::Print(label) => {
-                let reads = self.shared(scope, operands)?;
-                let operands = reads.iter().copied().zip(computation.types(operands)).collect();
-                let work = Work::Control(Control::Print { label: label.clone(), operands });
-                self.blocks.last_mut().expect("a block is open").push(Step {
-                    work,
-                    reads,
-                    writes: vec![self.effects],
-                });
-                Vec::new()
-            }
+            Op::Print(label) | Op::Foreign { label, .. } => self.call_host(scope, label, instruction)?,
             op if Role::of(op) == Role::Update => self.update(scope, instruction)?,
             op if Role::of(op) == Role::Opaque => {
                 let reads = self.shared(scope, operands)?;
@@ -197,11 +209,7 @@ impl Lowering<'_> {
                 let types = computation.types(&instruction.results().collect_vec());
                 if types.iter().any(|ty| ty.elements() > 0) {
                     let routine = routines::Built::op(op, computation.types(operands), self.machine.isa)?;
-                    self.blocks[level].push(Step {
-                        work: Work::Routine(routine),
-                        reads,
-                        writes: writes.clone(),
-                    });
+                    self.push(level, Work::Routine(routine), reads, writes.clone());
                 }
                 writes
             }
@@ -214,19 +222,34 @@ impl Lowering<'_> {
     /// Adds the nest that computes an instruction's results into new buffers, by default as far out as it can go.
     fn compute(
         &mut self,
-        scope: &Scope,
+        scope: &mut Scope,
         instruction: &Instruction,
         level: Option<Level>,
     ) -> Result<Vec<BufferId>, Error> {
         let results = self.temporaries(scope, instruction, self.level());
         if self.buffers[results[0]].bytes > 0 {
-            let nest = Fuser::new(scope.computation, &scope.placed).fuse(instruction, &results)?;
+            let nest = self.fuse(scope, instruction, &results)?;
             self.add_nest(nest, level);
         }
         Ok(results)
     }
 
+    fn fuse(
+        &mut self,
+        scope: &mut Scope,
+        instruction: &Instruction,
+        results: &[BufferId],
+    ) -> Result<Nest, Error> {
+        loop {
+            match Fuser::new(scope.computation, &scope.placed).fuse(instruction, results)? {
+                Fused::Nest(nest) => return Ok(*nest),
+                Fused::StoreFirst(value) => self.buffer(scope, value)?,
+            };
+        }
+    }
+
     fn add_nest(&mut self, nest: Nest, level: Option<Level>) {
+        self.source = nest.source.or(&self.source);
         let level = level
             .unwrap_or_else(|| self.level_for(nest.loads().map(|load| self.buffers[load.buffer].changes_at)));
         let scheduled = schedule(nest, self.machine, &mut AtLevel { lowering: self, level });
@@ -237,7 +260,25 @@ impl Lowering<'_> {
         for &written in &writes {
             (self.buffers[written].level, self.buffers[written].changes_at) = (level, level);
         }
-        self.blocks[level].push(Step { work: Work::Nest(Box::new(scheduled)), reads, writes });
+        self.push(level, Work::Nest(Box::new(scheduled)), reads, writes);
+    }
+
+    fn call_host(
+        &mut self,
+        scope: &mut Scope,
+        label: &str,
+        instruction: &Instruction,
+    ) -> Result<Vec<BufferId>, Error> {
+        let reads = self.shared(scope, &instruction.operands)?;
+        let writes = self.temporaries(scope, instruction, self.level());
+        let typed = |buffers: &[BufferId], values: &[Value]| {
+            buffers.iter().copied().zip(scope.computation.types(values)).collect()
+        };
+        let (operands, results) =
+            (typed(&reads, &instruction.operands), typed(&writes, &instruction.results().collect_vec()));
+        let call = Control::Host(HostCall { label: label.into(), operands, results });
+        self.push(self.level(), Work::Control(call), reads, [&writes[..], &[self.effects]].concat());
+        Ok(writes)
     }
 
     fn update(&mut self, scope: &mut Scope, instruction: &Instruction) -> Result<Vec<BufferId>, Error> {
@@ -248,11 +289,11 @@ impl Lowering<'_> {
         if [update, tensors[0]].iter().any(|&value| computation.ty(value).elements() == 0) {
             return Ok(results);
         }
-        let mut nest = Fuser::new(computation, &scope.placed).fuse(instruction, &results)?;
+        let mut nest = self.fuse(scope, instruction, &results)?;
         // Whatever comes from the old contents is read first, or they could not be overwritten in place.
         if nest.loads().any(|load| tensors.iter().any(|&tensor| scope.placed[tensor] == Some(load.buffer))) {
             self.shared(scope, rest)?;
-            nest = Fuser::new(computation, &scope.placed).fuse(instruction, &results)?;
+            nest = self.fuse(scope, instruction, &results)?;
         }
         self.add_nest(nest, Some(self.level()));
         Ok(results)
@@ -280,8 +321,10 @@ impl Lowering<'_> {
         let (carried, level) = (&arguments[..initial.len()], self.level());
         let flag = self.buffers.add(1, Home::Temporary, level);
         carried.iter().for_each(|&buffer| self.buffers[buffer].changes_at = level + 1);
+        self.loops.push(level + 1);
         let condition = self.block(condition, &arguments, &[flag])?;
         let mut body = self.block(body, &arguments, carried)?;
+        self.loops.pop();
         carried.iter().for_each(|&buffer| self.buffers[buffer].changes_at = level);
         let swaps = in_place::swaps_for_copies(&mut body, level + 1, &self.buffers);
         self.add_control(
@@ -299,12 +342,9 @@ impl Lowering<'_> {
         instruction: &Instruction,
     ) -> Result<Vec<BufferId>, Error> {
         let operands = self.shared(scope, &instruction.operands)?;
-        let (level, floor) = (self.level(), self.floor);
-        let results = self.temporaries(scope, instruction, level);
-        self.floor = level + 1;
+        let results = self.temporaries(scope, instruction, self.level());
         let branches =
             branches.iter().map(|branch| self.block(branch, &operands[1..], &results)).try_collect()?;
-        self.floor = floor;
         self.add_control(
             Control::Branch { index: operands[0], branches },
             vec![operands[0]],
@@ -328,7 +368,7 @@ impl Lowering<'_> {
             let resolved = buffers.into_iter().map(|buffer| self.buffers.resolve(buffer));
             resolved.filter(|&buffer| self.buffers[buffer].level <= level).unique().collect()
         });
-        self.blocks[level].push(Step { work: Work::Control(control), reads, writes });
+        self.push(level, Work::Control(control), reads, writes);
     }
 }
 
@@ -352,9 +392,13 @@ impl Surroundings for AtLevel<'_, '_> {
     }
 
     fn precompute(&mut self, mut nest: Nest, bytes: usize) -> BufferId {
-        let buffer = self.scratch(bytes);
+        if let Some(&buffer) = self.lowering.precomputed.iter().find_map(|known| known.get(&nest)) {
+            return buffer;
+        }
+        let (buffer, request) = (self.scratch(bytes), nest.clone());
         nest.stores[0].0.buffer = buffer;
         self.lowering.add_nest(nest, None);
+        self.lowering.precomputed[self.lowering.buffers[buffer].level].insert(request, buffer);
         buffer
     }
 }

@@ -80,8 +80,8 @@ impl Lifetimes {
                         .flat_map(|task| &task.operands)
                         .for_each(|operand| self.touch(operand.buffer));
                 }
-                Stage::Control(Control::Print { operands, .. }) => {
-                    operands.iter().for_each(|operand| self.touch(operand.0))
+                Stage::Control(Control::Host(call)) => {
+                    call.operands.iter().chain(&call.results).for_each(|operand| self.touch(operand.0))
                 }
                 Stage::Control(Control::Branch { index, branches }) => {
                     self.touch(*index);

@@ -12,7 +12,7 @@ mod text;
 mod tiles;
 
 use serde::{Deserialize, Serialize};
-use xlarun_hlo::{Computation, TensorType};
+use xlarun_hlo::{Computation, Label, TensorType};
 
 use crate::machine::Machine;
 use crate::nest::BufferId;
@@ -35,22 +35,17 @@ pub struct Swap {
 /// Control flow over blocks of type `B`.
 #[derive(Serialize, Deserialize)]
 pub enum Control<B> {
-    Loop {
-        condition: B,
-        flag: BufferId,
-        body: B,
-        carried: Vec<BufferId>,
-        swaps: Vec<Swap>,
-    },
-    Branch {
-        index: BufferId,
-        branches: Vec<B>,
-    },
-    /// The first operand says whether to print the others.
-    Print {
-        label: String,
-        operands: Vec<(BufferId, TensorType)>,
-    },
+    Loop { condition: B, flag: BufferId, body: B, carried: Vec<BufferId>, swaps: Vec<Swap> },
+    Branch { index: BufferId, branches: Vec<B> },
+    Host(HostCall),
+}
+
+/// An `Op::Print`, which has no results, or an `Op::Foreign`.
+#[derive(Serialize, Deserialize)]
+pub struct HostCall {
+    pub label: String,
+    pub operands: Vec<(BufferId, TensorType)>,
+    pub results: Vec<(BufferId, TensorType)>,
 }
 
 impl<B> Control<B> {
@@ -58,7 +53,7 @@ impl<B> Control<B> {
         match self {
             Self::Loop { condition, body, .. } => vec![condition, body],
             Self::Branch { branches, .. } => branches.iter().collect(),
-            Self::Print { .. } => Vec::new(),
+            Self::Host(_) => Vec::new(),
         }
     }
 
@@ -78,10 +73,10 @@ impl<B> Control<B> {
             Self::Branch { index, branches } => {
                 Control::Branch { index: buffer(index), branches: branches.into_iter().map(block).collect() }
             }
-            Self::Print { label, operands } => Control::Print {
-                label,
-                operands: operands.into_iter().map(|(b, ty)| (buffer(b), ty)).collect(),
-            },
+            Self::Host(mut call) => {
+                call.operands.iter_mut().chain(&mut call.results).for_each(|(id, _)| *id = buffer(*id));
+                Control::Host(call)
+            }
         }
     }
 }
@@ -100,11 +95,12 @@ struct Step {
     work: Work,
     reads: Vec<BufferId>,
     writes: Vec<BufferId>,
+    source: Label,
 }
 
 impl Step {
     fn copy(from: BufferId, to: BufferId) -> Self {
-        Self { work: Work::Copy, reads: vec![from], writes: vec![to] }
+        Self { work: Work::Copy, reads: vec![from], writes: vec![to], source: Label::default() }
     }
 
     fn buffers(&self) -> impl Iterator<Item = BufferId> {
@@ -119,7 +115,15 @@ pub struct Pipeline {
     pub units: usize,
     /// The units in each tile but the last.
     pub tile: usize,
-    pub is_parallel: bool,
+    pub sharing: Sharing,
+}
+
+/// Whether a pipeline's tiles are shared out among threads.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sharing {
+    Never,
+    IfFaster,
+    Always,
 }
 
 impl Pipeline {

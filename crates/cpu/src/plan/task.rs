@@ -1,6 +1,7 @@
 //! A step as a pipeline sees it: divisible work, and how it divides each buffer.
 
 use num_integer::gcd;
+use xlarun_hlo::Label;
 
 use super::buffers::Buffers;
 use super::{Step, Work};
@@ -28,13 +29,14 @@ pub struct Task {
     /// The number of parts that the work divides into.
     pub units: usize,
     pub cycles: f64,
+    pub source: Label,
 }
 
 impl Task {
     /// The task of a step that is not control flow, on resolved buffers.
     pub(super) fn new(step: Step, buffers: &Buffers) -> Self {
         let routine = match step.work {
-            Work::Nest(scheduled) => return Self::of_nest(scheduled, buffers),
+            Work::Nest(scheduled) => return Self::of_nest(scheduled, step.source, buffers),
             Work::Routine(routine) => routine,
             Work::Copy => Built::copy(buffers[step.reads[0]].bytes),
             Work::Control(_) => unreachable!("control flow is not a task"),
@@ -51,10 +53,10 @@ impl Task {
             .zip(sliced_operands)
             .map(|(&buffer, is_sliced)| operand(buffer, false, is_sliced));
         let operands = reads.chain(step.writes.iter().map(|&buffer| operand(buffer, true, true))).collect();
-        Self { job: Job::Routine(routine), operands, units: rows, cycles: cycles as f64 }
+        Self { job: Job::Routine(routine), operands, units: rows, cycles: cycles as f64, source: step.source }
     }
 
-    fn of_nest(mut scheduled: Box<Scheduled>, buffers: &Buffers) -> Self {
+    fn of_nest(mut scheduled: Box<Scheduled>, source: Label, buffers: &Buffers) -> Self {
         scheduled.rename_buffers(&|buffer| buffers.resolve(buffer));
         let Scheduled { nest, schedule, cycles } = &*scheduled;
         let (points, unit) = (nest.points(schedule.cut.iter().copied()), schedule.unit());
@@ -79,6 +81,6 @@ impl Task {
         let elements = nest.loads().map(|load| (load, false)).chain(written.map(|store| (store, true)));
         let operands = elements.map(|(element, is_written)| operand(element, is_written)).collect();
         let cycles = cycles.max(traffic as f64 / BYTES_A_CYCLE);
-        Self { job: Job::Nest(scheduled), operands, units, cycles }
+        Self { job: Job::Nest(scheduled), operands, units, cycles, source }
     }
 }

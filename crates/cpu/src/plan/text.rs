@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use super::{Control, Job, Plan, Stage};
+use super::{Control, Job, Plan, Sharing, Stage};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -34,7 +34,11 @@ impl Plan {
                     continue;
                 }
             };
-            let threads = if pipeline.is_parallel { "in parallel" } else { "on one thread" };
+            let threads = match pipeline.sharing {
+                Sharing::Never => "on one thread",
+                Sharing::IfFaster => "in parallel if that is faster",
+                Sharing::Always => "in parallel",
+            };
             writeln!(
                 f,
                 "{indent}pipeline of {} units in {} tiles {threads}:",
@@ -44,7 +48,13 @@ impl Plan {
             for task in &pipeline.tasks {
                 let operands = task.operands.iter().map(|operand| operand.buffer).unique();
                 let places = operands.map(|buffer| format!("{buffer} {:?}", self.layout.places[buffer]));
-                writeln!(f, "{indent}  task of {:.0} cycles on {}", task.cycles, places.format(", "))?;
+                writeln!(
+                    f,
+                    "{indent}  task of {:.0} cycles for {} on {}",
+                    task.cycles,
+                    task.source.text().unwrap_or("a copy"),
+                    places.format(", ")
+                )?;
                 if let Job::Nest(scheduled) = &task.job {
                     let text = format!("{:?}\n{}", scheduled.schedule, scheduled.nest);
                     text.lines().try_for_each(|line| writeln!(f, "{indent}    {line}"))?;

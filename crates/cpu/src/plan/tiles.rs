@@ -5,11 +5,13 @@ use itertools::Itertools;
 use num_integer::gcd;
 
 use super::buffers::Buffers;
-use super::{Job, Pipeline, Task};
+use super::{Job, Pipeline, Sharing, Task};
 use crate::machine::Machine;
 
 /// Below this many cycles, waking other threads and moving data to them costs more than it saves.
 const MIN_PARALLEL_CYCLES: f64 = 12_000.0;
+/// Below this many, it may cost more too, if the cores share no cache.
+const SURELY_PARALLEL_CYCLES: f64 = 64_000.0;
 /// The least work that is worth one call of a kernel.
 const MIN_CALL_CYCLES: f64 = 400.0;
 /// Tiles for each thread, where nothing else decides: enough that a late thread's share can be taken over.
@@ -132,5 +134,10 @@ pub(super) fn tile(tasks: Vec<Task>, units: usize, buffers: &Buffers, machine: &
     } else {
         candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(units)
     };
-    Pipeline { tasks, units, tile, is_parallel: threads > 1 && tile < units }
+    let sharing = match cycles {
+        _ if threads == 1 || tile == units => Sharing::Never,
+        ..SURELY_PARALLEL_CYCLES => Sharing::IfFaster,
+        _ => Sharing::Always,
+    };
+    Pipeline { tasks, units, tile, sharing }
 }

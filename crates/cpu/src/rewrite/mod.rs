@@ -1,24 +1,40 @@
 //! Rewrites that bring a computation into the forms that fusion knows and that run well on a CPU.
 
-mod long_reductions;
+mod fourier;
 mod phases;
 mod precision;
+mod scatters;
+mod summed_products;
 mod windows;
 mod winograd;
 
 use xlarun_hlo::passes::{self, simplify, trim_loops};
-use xlarun_hlo::{Computation, TypeError};
+use xlarun_hlo::{Computation, Op, TypeError};
 
 pub fn rewrite(computation: &Computation) -> Result<Computation, TypeError> {
-    let computation = passes::rewrite(computation, &mut passes::expand_select_and_scatter)?;
-    let computation = trim_loops(&simplify(&passes::expand_complex(&computation)?)?)?;
-    let computation =
-        trim_loops(&simplify(&passes::rewrite(&computation, &mut passes::simplify_counted_loop)?)?)?;
+    let computation = passes::rewrite(computation, &mut |b, op, operands| {
+        passes::expand_select_and_scatter(b, op, operands)
+            .or_else(|| fourier::one_axis_at_a_time(b, op, operands))
+    })?;
+    let computation = simplify(&passes::expand_complex(&computation)?)?;
+    let mut computation = passes::rewrite(&computation, &mut summed_products::contract_batch)?;
+    if computation
+        .instructions()
+        .iter()
+        .any(|inner| matches!(inner.op, Op::While { .. } | Op::Conditional(_)))
+    {
+        computation = trim_loops(&passes::rewrite(&computation, &mut passes::add_only_parts)?)?;
+        for mut rule in [passes::simplify_counted_loop, passes::work_across_turns] {
+            computation = trim_loops(&simplify(&passes::rewrite(&computation, &mut rule)?)?)?;
+        }
+    }
     let computation = passes::rewrite(&computation, &mut precision::accumulate_in_f32)?;
-    let computation = passes::rewrite(&computation, &mut phases::skip_zeros)?;
+    let computation = passes::rewrite(&computation, &mut |b, op, operands| {
+        phases::skip_zeros(b, op, operands).or_else(|| windows::separate_axes(b, op, operands))
+    })?;
     let computation = passes::rewrite(&computation, &mut winograd::use_fewer_products)?;
     let computation = passes::rewrite(&computation, &mut |b, op, operands| {
-        windows::expose_padding(b, op, operands).or_else(|| long_reductions::split(b, op, operands))
+        windows::expose_padding(b, op, operands).or_else(|| scatters::share_out(b, op, operands))
     })?;
     passes::rewrite(&simplify(&computation)?, &mut |_, _, _| None)
 }

@@ -65,7 +65,9 @@ fn build(
         }
         Op::Sort { axis, less } => Box::new(sort::Sort::new(operands, *axis, less, isa)?),
         Op::TopK(k) => Box::new(sort::Sort::top(&operands[0], *k, isa)?),
-        Op::Fft { kind, lengths } => fft::build(*kind, lengths, &results[0], isa)?,
+        Op::Fft { kind, lengths } if let &[length] = &lengths[..] => {
+            fft::build(*kind, length, &results[0], isa)?
+        }
         Op::Cholesky | Op::TriangularSolve { .. } => linear_algebra::build(op, &results[0])?,
         _ => return Err(Error::Unsupported(format!("{} of {operands:?}", op.name()))),
     })

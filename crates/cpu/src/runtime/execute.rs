@@ -1,12 +1,15 @@
 //! Walks a program's actions.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
 use cranelift_entity::EntityRef;
-use xlarun_hlo::Literal;
 
 use super::{Action, Call, Callee, Operand, Pool};
 use crate::codegen::{Kernels, TILE_ARGUMENTS};
 use crate::nest::BufferId;
-use crate::plan::Control;
+use crate::plan::{Control, Sharing};
 use crate::routines::{Scratch, Threads};
 use crate::{Error, Host};
 
@@ -14,6 +17,7 @@ use crate::{Error, Host};
 pub struct Run<'a> {
     pub code: &'a Kernels,
     pub pool: &'a Pool,
+    pub shares_small_steps: bool,
     /// The address of each buffer.
     pub addresses: &'a mut [*mut u8],
     /// The first thread's scratch memory, and the distance to the next one's.
@@ -21,13 +25,15 @@ pub struct Run<'a> {
     pub scratch_bytes: usize,
     /// The working memory of routines, which is dealt out anew for each action.
     pub routine_memory: *mut u8,
+    /// The time under each of the program's names, if the run is timed.
+    pub nanoseconds: Option<&'a [AtomicU64]>,
 }
 
 // SAFETY: threads share a run only to work on different tiles, which write disjoint memory.
 unsafe impl Sync for Run<'_> {}
 
 impl Run<'_> {
-    fn address(&self, buffer: BufferId) -> *mut u8 {
+    pub(super) fn address(&self, buffer: BufferId) -> *mut u8 {
         self.addresses[buffer.index()]
     }
 
@@ -36,12 +42,21 @@ impl Run<'_> {
     pub unsafe fn perform(&mut self, actions: &[Action], host: &dyn Host) -> Result<(), Error> {
         for action in actions {
             match action {
-                Action::Tiles { count, is_parallel, calls, routine_bytes } => {
-                    // SAFETY: the caller vouches for the layout, and each tile is run once.
+                Action::Tiles { count, sharing, calls, routine_bytes } => {
+                    let is_parallel = *sharing == Sharing::Always
+                        || (*sharing == Sharing::IfFaster && self.shares_small_steps);
                     let tile = |thread, tile| {
-                        calls.iter().for_each(|call| unsafe { self.call(call, thread, tile, *routine_bytes) })
+                        for call in calls {
+                            let timed = self.nanoseconds.map(|totals| (&totals[call.name], Instant::now()));
+                            // SAFETY: the caller vouches for the layout, and each tile is run once.
+                            unsafe { self.call(call, thread, tile, *routine_bytes) };
+                            if let Some((total, start)) = timed {
+                                let threads = if is_parallel { self.pool.count().min(*count) } else { 1 };
+                                total.fetch_add(start.elapsed().as_nanos() as u64 / threads as u64, Relaxed);
+                            }
+                        }
                     };
-                    if *is_parallel {
+                    if is_parallel {
                         self.pool.share(*count, &tile);
                     } else {
                         (0..*count).for_each(|index| tile(0, index));
@@ -133,19 +148,11 @@ impl Run<'_> {
                 let index = self.address(*index).cast::<u32>().read_unaligned() as usize;
                 self.perform(&branches[index.min(branches.len() - 1)], host)
             },
-            // SAFETY: the first operand is a predicate that an earlier action wrote.
-            Control::Print { operands, .. } if unsafe { *self.address(operands[0].0) } == 0 => Ok(()),
-            Control::Print { label, operands } => {
-                let literals = operands[1..].iter().map(|(buffer, ty)| match ty.bytes() {
-                    0 => Literal::new(ty.clone(), []),
-                    // SAFETY: the buffer holds a tensor of this type, and nothing is writing it.
-                    bytes => Literal::new(ty.clone(), unsafe {
-                        std::slice::from_raw_parts(self.address(*buffer), bytes)
-                    }),
-                });
-                host.print(label, &literals.collect::<Vec<_>>());
+            // SAFETY: earlier actions wrote the operands, and the results overlap nothing that is live.
+            Control::Host(call) => unsafe {
+                self.call_host(call, host);
                 Ok(())
-            }
+            },
         }
     }
 }

@@ -9,17 +9,18 @@ use super::{Action, Call, Callee, Operand};
 use crate::codegen::{KernelSpec, TileRanges, Tiling};
 use crate::machine::CACHE_LINE;
 use crate::nest::BufferId;
-use crate::plan::{Job, Layout, Place, Stage, Task};
+use crate::plan::{Job, Layout, Place, Sharing, Stage, Task};
 use crate::schedule::Scheduled;
 
 pub struct Linker<'a> {
     layout: &'a Layout,
     pub kernels: IndexSet<KernelSpec, FxBuildHasher>,
+    pub names: IndexSet<String, FxBuildHasher>,
 }
 
 impl<'a> Linker<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, kernels: IndexSet::default() }
+        Self { layout, kernels: IndexSet::default(), names: IndexSet::default() }
     }
 
     pub fn actions(&mut self, stages: Vec<Stage>) -> Vec<Action> {
@@ -39,7 +40,7 @@ impl<'a> Linker<'a> {
                     .into_iter()
                     .map(|task| self.call(task.units / units * tile, task))
                     .collect();
-                Action::Tiles { count, is_parallel: pipeline.is_parallel, calls, routine_bytes }
+                Action::Tiles { count, sharing: pipeline.sharing, calls, routine_bytes }
             }
         });
         #[allow(clippy::result_large_err, reason = "`coalesce` takes a pair back as an error")]
@@ -50,7 +51,7 @@ impl<'a> Linker<'a> {
             ) => {
                 calls.extend(more);
                 let routine_bytes = routine_bytes.max(others);
-                Ok(Action::Tiles { count: 1, is_parallel: false, calls, routine_bytes })
+                Ok(Action::Tiles { count: 1, sharing: Sharing::Never, calls, routine_bytes })
             }
             pair => Err(pair),
         });
@@ -78,6 +79,7 @@ impl<'a> Linker<'a> {
             Place::Scratch { offset, bytes_a_tile } => Operand::Scratch { offset, bytes_a_tile },
             _ => Operand::Buffer(buffer),
         });
-        Call { callee, ranges, operands: operands.collect() }
+        let name = self.names.insert_full(task.source.text().unwrap_or("(copies)").into()).0;
+        Call { callee, name, ranges, operands: operands.collect() }
     }
 }

@@ -2,7 +2,9 @@
 
 mod execute;
 mod float_mode;
+mod host_calls;
 mod link;
+mod pacing;
 mod pages;
 mod pool;
 
@@ -10,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::codegen::TileRanges;
 use crate::nest::BufferId;
-use crate::plan::Control;
+use crate::plan::{Control, Sharing};
 use crate::routines::Built;
 
 pub use execute::Run;
 pub use float_mode::FloatMode;
 pub use link::Linker;
+pub use pacing::Pacing;
 pub use pages::Pages;
 pub use pool::Pool;
 
@@ -24,7 +27,7 @@ pub enum Action {
     /// Each tile makes all the calls, in order.
     Tiles {
         count: usize,
-        is_parallel: bool,
+        sharing: Sharing,
         calls: Vec<Call>,
         /// The working memory that each thread needs for the routines among the calls.
         routine_bytes: usize,
@@ -35,6 +38,8 @@ pub enum Action {
 #[derive(Serialize, Deserialize)]
 pub struct Call {
     callee: Callee,
+    /// An index into the program's names.
+    name: usize,
     ranges: TileRanges,
     operands: Vec<Operand>,
 }
@@ -51,11 +56,19 @@ enum Operand {
     Scratch { offset: usize, bytes_a_tile: usize },
 }
 
+/// Whether any step is shared out only if that is faster.
+pub fn needs_pacing(actions: &[Action]) -> bool {
+    actions.iter().any(|action| match action {
+        Action::Tiles { sharing, .. } => *sharing == Sharing::IfFaster,
+        Action::Control(control) => control.blocks().into_iter().any(|block| needs_pacing(block)),
+    })
+}
+
 /// The working memory that the routines among `actions` take on this many threads.
 pub fn routine_bytes(actions: &[Action], threads: usize) -> usize {
     let needs = actions.iter().map(|action| match action {
-        Action::Tiles { count, is_parallel, routine_bytes, .. } => {
-            routine_bytes.saturating_mul(if *is_parallel { threads.min(*count) } else { 1 })
+        Action::Tiles { count, sharing, routine_bytes, .. } => {
+            routine_bytes.saturating_mul(if *sharing == Sharing::Never { 1 } else { threads.min(*count) })
         }
         Action::Control(control) => {
             control.blocks().into_iter().map(|block| routine_bytes(block, threads)).max().unwrap_or(0)

@@ -11,8 +11,11 @@ use crate::nest::{Element, Nest, Node, NodeId, Var};
 const LATENCY: f64 = 4.0;
 /// The cycles for one vector to come from beyond the first-level cache.
 const STREAMED: f64 = 2.0;
-/// The cycles to combine the lanes of one accumulator.
+/// The cycles to combine the lanes of one accumulator, and to have another share in that.
 const HORIZONTAL: f64 = 6.0;
+const MERGE: f64 = 2.0;
+/// A row of more vectors than this gains little from being finished with others.
+const MAX_MERGED_LENGTH: usize = 12;
 const MAX_VECTORS: usize = 8;
 const MAX_ROWS: usize = 14;
 const MAX_INTERLEAVED_ROWS: usize = 6;
@@ -63,12 +66,21 @@ struct Estimator<'a> {
     packing_cycles: f64,
     /// The cycles of arithmetic and of loads for each node.
     costs: Vec<(f64, f64)>,
+    /// The loads of a product that the first-level cache cannot hold.
+    large: Vec<NodeId>,
 }
 
 impl<'a> Estimator<'a> {
     fn new(nest: &'a Nest, machine: &'a Machine, surroundings: &dyn Surroundings, var: Option<Var>) -> Self {
-        let mut estimator =
-            Self { nest, machine, var, packed: Vec::new(), packing_cycles: 0.0, costs: Vec::new() };
+        let mut estimator = Self {
+            nest,
+            machine,
+            var,
+            packed: Vec::new(),
+            packing_cycles: 0.0,
+            costs: Vec::new(),
+            large: Vec::new(),
+        };
         let (in_reduction, shares) = (estimator.reduction_nodes(), shares(nest));
         for (id, node) in nest.nodes() {
             let mut load = 0.0;
@@ -85,12 +97,13 @@ impl<'a> Estimator<'a> {
                     load = LOAD * registers(element.dtype) as f64;
                 }
             }
-            if let Node::Load(element) = node {
-                // Nothing reuses an operand that every loop moves through, so a large one comes from afar.
-                let is_streamed =
-                    nest.reduction.is_some() && nest.vars(id).count_ones() as usize == nest.extents.len();
-                if is_streamed && nest.factors().is_some() && surroundings.bytes(element.buffer) > machine.l1
-                {
+            if let Node::Load(element) = node
+                && nest.factors().is_some()
+                && surroundings.bytes(element.buffer) > machine.l1
+            {
+                estimator.large.push(id);
+                // Nothing reuses an operand that every loop moves through, so it comes from afar.
+                if nest.vars(id).count_ones() as usize == nest.extents.len() {
                     load = load.max(STREAMED * registers(element.dtype) as f64);
                 }
             }
@@ -128,15 +141,14 @@ impl<'a> Estimator<'a> {
             _ => 4.0 * lanes as f64,
         };
         let storing: f64 = nest.stores.iter().map(|(element, _)| store(element)).sum();
-        let combining = if self.var.is_some_and(|var| var >= nest.outer) { HORIZONTAL } else { 0.0 };
-        let finishing = (computing + storing + combining) * self.vectors(0..nest.outer);
+        let finishing = (computing + storing) * self.vectors(0..nest.outer);
 
         let block = |vectors: usize| self.var.map(|var| Block { var, size: vectors * lanes });
         let mut candidate =
             Candidate { vector: None, rows: None, transposes: false, packed: Vec::new(), cycles: 0.0 };
         if nest.reduction.is_some() {
-            let (cycles, vectors, rows) = self.best_register_block();
-            candidate = Candidate { vector: block(vectors), rows, cycles: cycles + finishing, ..candidate };
+            let (cycles, vectors, rows) = self.best_register_block(finishing);
+            candidate = Candidate { vector: block(vectors), rows, cycles, ..candidate };
         } else if let Some(var) = short {
             let rows = Some(Block { var, size: nest.extents[var] });
             return Candidate {
@@ -182,8 +194,8 @@ impl<'a> Estimator<'a> {
             .find(|&other| other != var && self.nest.constant_stride(&source.index, other) == Some(1))
     }
 
-    /// The cycles of the reduction, and the vectors and rows of the block that takes the fewest.
-    fn best_register_block(&self) -> (f64, usize, Option<Block>) {
+    /// The cycles, vectors and rows of the block that takes the fewest, given those of what follows the reduction.
+    fn best_register_block(&self, finishing: f64) -> (f64, usize, Option<Block>) {
         let nest = self.nest;
         let in_reduction = self.reduction_nodes();
         let width: usize = nest
@@ -208,10 +220,16 @@ impl<'a> Estimator<'a> {
                     usize::from(accumulates || var.is_some_and(|var| nest.varies(id, var)))
                 };
                 arithmetic.0[varies(self.var)][varies(row_var)] += self.costs[id.index()].0;
-                loads.0[varies(self.var)][varies(row_var)] += self.costs[id.index()].1;
+                let is_streamed = is_horizontal && varies(row_var) == 1 && self.large.contains(&id);
+                let least = if is_streamed { STREAMED * width as f64 } else { 0.0 };
+                loads.0[varies(self.var)][varies(row_var)] += self.costs[id.index()].1.max(least);
             }
             let shares_vectors = loads.0[1][0] > 0.0;
-            if row_var != short && !shares_vectors && length >= 4 {
+            let merges_rows = is_horizontal && row_var.is_some_and(|var| nest.stores_along(var));
+            if row_var != short
+                && !shares_vectors
+                && length >= if merges_rows { MAX_MERGED_LENGTH } else { 4 }
+            {
                 continue;
             }
             // An outer product needs one register beside its accumulators and shared vectors.
@@ -242,7 +260,10 @@ impl<'a> Estimator<'a> {
                     break;
                 }
                 let most_rows = if short.is_some() { height } else { most_rows };
-                let rows = height.div_ceil(height.div_ceil(most_rows.clamp(1, MAX_ROWS)));
+                // Threads share out the first of several loops over rows, and each must fill its own blocks.
+                let is_shared_out = row_var == Some(0) && nest.outer > 2 && is_outer_product;
+                let share = height.div_ceil(if is_shared_out { self.machine.threads } else { 1 });
+                let rows = share.div_ceil(share.div_ceil(most_rows.clamp(1, MAX_ROWS)));
                 let column =
                     |vectors| (height / rows) as f64 * turn(vectors, rows) + turn(vectors, height % rows);
                 let mut cycles =
@@ -255,7 +276,10 @@ impl<'a> Estimator<'a> {
                     cycles *= 1.02;
                 }
                 if is_horizontal {
-                    cycles += self.vectors(0..nest.outer) * (vectors - 1) as f64;
+                    let (results, together) =
+                        (self.vectors(0..nest.outer), if merges_rows { rows } else { 1 } as f64);
+                    let combining = (HORIZONTAL + MERGE * (together - 1.0)) * width as f64 / together;
+                    cycles += results * ((vectors - 1) as f64 + combining) + finishing / together;
                 }
                 // Among near equals the earlier is the smaller block, along the more inner loop.
                 if cycles < if is_outer_product { 0.99 } else { 0.96 } * best.0 {
@@ -263,6 +287,6 @@ impl<'a> Estimator<'a> {
                 }
             }
         }
-        best
+        (if is_horizontal { best.0 } else { best.0 + finishing }, best.1, best.2)
     }
 }

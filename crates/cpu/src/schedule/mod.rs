@@ -4,11 +4,13 @@ mod blocking;
 mod cost;
 mod loops;
 mod packing;
+mod splitting;
 
 use crate::machine::Machine;
 use crate::nest::{BufferId, Element, Nest, NodeId, Reindexer, Var};
 
 pub use cost::op_cycles;
+pub use splitting::Chunks;
 
 /// A loop that advances several points a turn, all held in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +81,7 @@ pub trait Surroundings {
     /// A buffer for the nest's own use.
     fn scratch(&mut self, bytes: usize) -> BufferId;
 
-    /// Arranges for `nest` to run first, with its store going to a new buffer, which this returns.
+    /// Arranges for `nest` to run first, unless an equal one does, and returns the buffer that it stores to.
     fn precompute(&mut self, nest: Nest, bytes: usize) -> BufferId;
 }
 
@@ -94,6 +96,9 @@ struct Candidate {
 }
 
 pub fn schedule(mut nest: Nest, machine: &Machine, surroundings: &mut dyn Surroundings) -> Scheduled {
+    if let Some(last_stage) = splitting::split(&nest, machine, surroundings) {
+        return schedule(last_stage, machine, surroundings);
+    }
     let mut best = blocking::best_candidate(&nest, machine, surroundings);
     best.packed.extend(packing::operand_worth_panels(&nest, &best, machine, surroundings));
     let mut schedule =

@@ -69,6 +69,7 @@ fn apply(op: &Op, mut operands: Vec<Tensor>, types: &[TensorType]) -> Result<Vec
             call(&branches[branch.min(branches.len() - 1)], operands)
         }
         Op::Print(_) => Ok(Vec::new()),
+        Op::Foreign { .. } => Err(Unknown("what the host computes".into())),
         Op::Constant(literal) => Ok(vec![literal.into()]),
         Op::Reinterpret(_) | Op::Elementwise(Elementwise::Bitcast(_)) => {
             Ok(vec![(&Literal::new(types[0].clone(), operands[0].to_literal().bytes)).into()])

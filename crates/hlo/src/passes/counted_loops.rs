@@ -3,13 +3,23 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::{BinaryOp, Builder, Comparison, Computation, DType, Elementwise, Op, Region, TensorType, Value};
+use super::across_turns::stacks_without_loop;
+use crate::{
+    BinaryOp, Builder, Comparison, Computation, DType, Elementwise, Instruction, Op, Region, TensorType,
+    Value,
+};
 
 /// An integer that is `start + step * turn`.
 #[derive(Clone, Copy, PartialEq)]
 struct Counter {
     start: i64,
     step: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    Up,
+    Down,
 }
 
 /// What is known of a loop from its constant operands.
@@ -99,25 +109,68 @@ impl<'a> Counting<'a> {
         }
     }
 
-    /// The row that each turn writes and its position, if the loop writes every row of a carried value once
-    /// and never reads it.
-    fn stacked(&self, slot: usize) -> Option<(Value, Counter)> {
-        let (body, turns) = (self.body, self.turns?);
-        let (stack, result) = (body.parameters()[slot], body.results()[slot]);
-        let definition = body.definition(result);
-        let (Op::DynamicUpdateSlice, &[target, row, position, ..]) =
-            (&definition.op, &definition.operands[..])
-        else {
+    pub(super) fn turns(&self) -> Option<usize> {
+        self.turns.map(|turns| turns as usize)
+    }
+
+    /// The number of the turn, from the body's parameters.
+    pub(super) fn turn(&self, b: &mut Builder, parameters: &[Value]) -> Option<Value> {
+        let mut counters = self.counters.iter().zip(parameters);
+        let (start, &value) =
+            counters.find_map(|(x, value)| x.filter(|x| x.step == 1).map(|x| (x.start, value)))?;
+        let start = b.scalar(DType::S32, start as f64);
+        Some(b.binary(BinaryOp::Subtract, value, start))
+    }
+
+    /// The order in which the turns visit every row of `rows`, if `row` at `position` is one of them.
+    fn visits(&self, rows: Value, row: Value, position: Value) -> Option<Direction> {
+        let (dims, row_dims, turns) = (&self.body.ty(rows).dims, &self.body.ty(row).dims, self.turns?);
+        let direction = match self.counter(self.body, position)? {
+            Counter { start: 0, step: 1 } => Direction::Up,
+            Counter { start, step: -1 } if start == turns - 1 => Direction::Down,
+            _ => return None,
+        };
+        (dims[0] as i64 == turns && row_dims[0] == 1 && dims[1..] == row_dims[1..]).then_some(direction)
+    }
+
+    /// The tensor of which the body's `value` is each row in turn, if it is.
+    pub(super) fn row_read(&self, value: Value) -> Option<(Value, Direction)> {
+        let definition = self.body.definition(value);
+        let (Op::DynamicSlice(_), &[rows, position, ..]) = (&definition.op, &definition.operands[..]) else {
             return None;
         };
-        let (dims, row_dims, position) =
-            (&body.ty(stack).dims, &body.ty(row).dims, self.counter(body, position)?);
-        let is_unread =
-            target == stack && self.users[stack] == 1 && self.users[result] == 1 && !self.is_tested[slot];
-        let visits_all =
-            [Counter { start: 0, step: 1 }, Counter { start: turns - 1, step: -1 }].contains(&position);
-        (is_unread && visits_all && dims[0] as i64 == turns && row_dims[0] == 1 && dims[1..] == row_dims[1..])
-            .then_some((row, position))
+        Some((rows, self.visits(rows, value, position)?))
+    }
+
+    /// The instruction that gives a carried value its next one, if nothing else reads either.
+    fn only_update(&self, slot: usize) -> Option<&Instruction> {
+        let (old, new) = (self.body.parameters()[slot], self.body.results()[slot]);
+        (self.users[old] == 1 && self.users[new] == 1 && !self.is_tested[slot])
+            .then(|| self.body.definition(new))
+    }
+
+    /// The row that each turn writes, if the loop writes every row of a carried value once and never reads it.
+    pub(super) fn stacked(&self, slot: usize) -> Option<(Value, Direction)> {
+        let update = self.only_update(slot)?;
+        match (&update.op, &update.operands[..]) {
+            (Op::DynamicUpdateSlice, &[rows, row, position, ..]) if rows == self.body.parameters()[slot] => {
+                Some((row, self.visits(rows, row, position)?))
+            }
+            _ => None,
+        }
+    }
+
+    /// What each turn adds to a carried value that the loop does not otherwise read.
+    pub(super) fn accumulated(&self, slot: usize) -> Option<Value> {
+        let update = self.only_update(slot)?;
+        match (&update.op, &update.operands[..]) {
+            (Op::Elementwise(Elementwise::Binary(BinaryOp::Add)), &[total, addend] | &[addend, total])
+                if total == self.body.parameters()[slot] =>
+            {
+                Some(addend)
+            }
+            _ => None,
+        }
     }
 
     /// Whether a carried value's initial contents never matter.
@@ -125,33 +178,10 @@ impl<'a> Counting<'a> {
         self.stacked(slot).is_some()
     }
 
-    /// The final value of a carried one, if it can be had without the loop.
-    fn outcome(&self, b: &mut Builder, slot: usize, operands: &[Value]) -> Option<Value> {
-        if let Some(Counter { start, step }) = self.counters[slot] {
-            return Some(
-                b.scalar(DType::S32, (start.wrapping_add(step.wrapping_mul(self.turns?)) as i32).into()),
-            );
-        }
-        let (body, (mut row, position)) = (self.body, self.stacked(slot)?);
-        let invariant = |value: Value| match body.definition(value).op {
-            Op::Parameter { index, .. } if index >= body.results().len() => Some(operands[index]),
-            _ => None,
-        };
-        while let Op::Reshape(_) = body.definition(row).op {
-            row = body.definition(row).operands[0];
-        }
-        let (dims, definition) = (b.dims(operands[slot]), body.definition(row));
-        if let (Op::DynamicSlice(sizes), &[source, read_at, ..]) = (&definition.op, &definition.operands[..])
-        {
-            let is_same_row = sizes[0] == 1
-                && self.counter(body, read_at) == Some(position)
-                && body.ty(source).dims[0] == dims[0];
-            let source =
-                invariant(source).filter(|_| is_same_row && body.ty(source).dims[1..] == sizes[1..])?;
-            return Some(b.reshape(source, &dims));
-        }
-        let row = b.reshape(invariant(row)?, &dims[1..]);
-        Some(b.broadcast(row, &dims, &(1..dims.len()).collect::<Vec<_>>()))
+    /// The final value of a counter.
+    fn outcome(&self, b: &mut Builder, slot: usize) -> Option<Value> {
+        let Counter { start, step } = self.counters[slot]?;
+        Some(b.scalar(DType::S32, (start.wrapping_add(step.wrapping_mul(self.turns?)) as i32).into()))
     }
 }
 
@@ -160,6 +190,7 @@ impl<'a> Counting<'a> {
 pub fn simplify_counted_loop(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Vec<Value>> {
     let Op::While { condition, body } = op else { return None };
     let counting = Counting::new(b, condition, body, operands);
+    let stacks = stacks_without_loop(b, &counting, body, operands);
     let (mut operands, mut broadcasts) = (operands.to_vec(), Vec::new());
     for slot in body.results().len()..body.parameters().len() {
         let definition = b.definition(operands[slot]);
@@ -191,5 +222,9 @@ pub fn simplify_counted_loop(b: &mut Builder, op: &Op, operands: &[Value]) -> Op
     };
     let op = Op::While { condition: rebuild(condition)?, body: rebuild(body)? };
     let results = b.push_many(op, &operands).into_iter().enumerate();
-    Some(results.map(|(slot, result)| counting.outcome(b, slot, &operands).unwrap_or(result)).collect())
+    Some(
+        results
+            .map(|(slot, result)| counting.outcome(b, slot).or_else(|| *stacks.get(slot)?).unwrap_or(result))
+            .collect(),
+    )
 }

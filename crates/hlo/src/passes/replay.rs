@@ -20,6 +20,7 @@ pub fn replay(
             Op::Parameter { index, .. } => vec![arguments[index]],
             _ => {
                 let operands: Vec<_> = instruction.operands.iter().map(|&operand| renamed[operand]).collect();
+                builder.set_source(&instruction.source);
                 emit(builder, &instruction.op, &operands)
             }
         };

@@ -15,6 +15,7 @@ fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Value {
 
 fn simplified(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Value> {
     match (op, operands) {
+        (Op::Elementwise(_), _) if let Some(folded) = of_integer_constants(b, op, operands) => Some(folded),
         (Op::Constant(literal), []) if literal.ty.rank() > 0 => {
             let Some(splat) = literal.splat() else { return progression(b, literal) };
             let scalar = b.constant(splat);
@@ -48,6 +49,19 @@ fn simplified(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Value> {
         }
         _ => None,
     }
+}
+
+/// Computes an index now, so that what it indexes can be a plain view.
+fn of_integer_constants(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Value> {
+    let is_integer = |ty: &TensorType| ty.rank() == 0 && !ty.dtype.real().is_float();
+    let constant =
+        |&x: &Value| b.splat(x).filter(|literal| is_integer(&literal.ty) && is_integer(b.ty(x))).cloned();
+    let literals: Vec<_> = operands.iter().map(constant).collect::<Option<_>>()?;
+    let mut alone = Builder::new();
+    let constants: Vec<_> = literals.into_iter().map(|literal| alone.constant(literal)).collect();
+    let result = Some(alone.push(op.clone(), &constants)).filter(|&result| is_integer(alone.ty(result)))?;
+    let folded = crate::evaluate(&alone.finish(vec![result]).ok()?, &[]).ok()?.pop()?;
+    Some(b.constant(folded))
 }
 
 fn inverse(permutation: &[usize]) -> Vec<usize> {

@@ -77,6 +77,7 @@ fn trim(source: &Computation, inputs: &[Input], roots: &[Value]) -> Result<Compu
             continue;
         }
         let operands: Vec<_> = instruction.operands.iter().map(|&operand| renamed[operand]).collect();
+        b.set_source(&instruction.source);
         let results = match &instruction.op {
             Op::Parameter { index, ty } => {
                 let Input::Splat(literal) = &inputs[*index] else { continue };

@@ -81,7 +81,8 @@ ops! {
     Philox { distribution: distribution, ty: ty }
     While { condition: condition, body: body }
     Conditional { 0: branches }
-    Print { 0: message };
+    Print { 0: message }
+    Foreign { label: label, results: results };
 
     Compare { 0: comparison }
     CompareTotal { 0: comparison }

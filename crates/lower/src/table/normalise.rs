@@ -1,9 +1,9 @@
-//! Fused batch normalisation and its gradient.
+//! Fused batch normalisation and its gradient, and local response normalisation.
 
-use xlarun_hlo::BinaryOp;
+use xlarun_hlo::{BinaryOp, DType, Op, Padding, WindowAxis};
 
 use super::Entry::{self, *};
-use crate::call::{Call, axis_of};
+use crate::call::{Call, axis_of, size};
 use crate::expr::Expr;
 use crate::frame::Result;
 
@@ -11,7 +11,24 @@ pub fn entry(op: &str) -> Option<Entry> {
     Some(match op {
         "FusedBatchNorm" | "FusedBatchNormV2" | "FusedBatchNormV3" => Many(normalise),
         "FusedBatchNormGrad" | "FusedBatchNormGradV2" | "FusedBatchNormGradV3" => Many(gradient),
+        "LRN" => One(local_response),
         _ => return None,
+    })
+}
+
+fn local_response<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    let (x, [.., channels]) = c.ranked::<4>(0)?;
+    let (x, radius, unit) =
+        (x.widen(), size(c.node.int("depth_radius"))?.min(channels), WindowAxis::new(1, 1));
+    let padding = Padding { low: radius as i64, high: radius as i64, interior: 0 };
+    let window = vec![unit, unit, unit, WindowAxis { padding, ..WindowAxis::new(2 * radius + 1, 1) }];
+    let combine = c.builder.borrow_mut().combiner(BinaryOp::Add, DType::F32);
+    let energy = (x * x).apply(Op::ReduceWindow { window, combine }, &[x.scalar(0.0)]);
+    let norm = energy * c.node.float("alpha") + c.node.float("bias");
+    Ok(x * match c.node.float("beta") {
+        0.5 => norm.rsqrt(),
+        1.0 => 1.0 / norm,
+        beta => (norm.log() * -beta).exp(),
     })
 }
 

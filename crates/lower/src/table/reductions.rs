@@ -1,7 +1,7 @@
 //! Reductions, running reductions and searches.
 
 use xlarun_hlo::BinaryOp::{self, *};
-use xlarun_hlo::{DType, Literal, Op};
+use xlarun_hlo::{DType, Literal, Op, Padding, UnaryOp};
 
 use super::Entry::{self, *};
 use crate::call::{Call, axis_of, size};
@@ -27,6 +27,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         "ArgMin" => One(|c| arg_extreme(c, Minimum)),
         "Cumsum" => One(|c| scan(c, Add)),
         "Cumprod" => One(|c| scan(c, Multiply)),
+        "CumulativeLogsumexp" => One(running_logsumexp),
         "TopKV2" => Many(|c| Ok(c.input(0)?.apply_many(Op::TopK(size(c.int(1)?)?), &[]))),
         "LowerBound" => One(|c| search(c, |edge, value| edge.lt(value))),
         "UpperBound" => One(|c| search(c, |edge, value| !value.lt(edge))),
@@ -85,6 +86,24 @@ fn scan<'a>(c: &mut Call<'a, '_>, op: BinaryOp) -> Result<Expr<'a>> {
         Op::Scan { op, axis, exclusive: c.node.flag("exclusive"), reverse: c.node.flag("reverse") },
         &[],
     ))
+}
+
+/// Each step doubles the run of elements that a position has combined.
+fn running_logsumexp<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    let x = c.input(0)?.widen();
+    let (axis, direction) = (axis_of(c.int(1)?, x.rank())?, if c.node.flag("reverse") { -1 } else { 1 });
+    let earlier = |x: Expr<'a>, distance: usize| {
+        let mut padding = vec![Padding::default(); x.rank()];
+        padding[axis] =
+            Padding { low: direction * distance as i64, high: -direction * distance as i64, interior: 0 };
+        x.pad(f64::NEG_INFINITY, &padding)
+    };
+    let distances = (0..usize::BITS).map(|step| 1 << step).take_while(|&distance| distance < x.dims()[axis]);
+    let start = if c.node.flag("exclusive") && x.elements() > 0 { earlier(x, 1) } else { x };
+    Ok(distances.fold(start, |x, distance| {
+        let (high, low) = (x.max(earlier(x, distance)), x.min(earlier(x, distance)));
+        high.eq(f64::NEG_INFINITY).select(high, high + (low - high).exp().unary(UnaryOp::Log1p))
+    }))
 }
 
 /// A binary search with the C++ library's probes, so that unsorted rows and NaNs give eager's answers.

@@ -1,11 +1,10 @@
 //! Image resizing and its gradients, one axis at a time, with the sample positions of eager's kernels.
 
 use xlarun_graph::Node;
-use xlarun_hlo::{DType, Literal, TensorType};
+use xlarun_hlo::{BinaryOp, DType, Literal, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::take;
-use super::scatter::add_along;
 use crate::call::Call;
 use crate::expr::Expr;
 use crate::frame::{Result, invalid};
@@ -105,11 +104,28 @@ fn gradient<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
         return invalid("the image's dimensions must be positive");
     };
     for (axis, from) in [(1, rows), (2, columns)] {
-        let mut dims = dy.dims();
-        let taps = taps(c, axis, from, std::mem::replace(&mut dims[axis], from));
-        let add =
-            |sum, tap: &Tap<'a>| add_along(sum, tap.positions, dy * tap.weights.convert(dy.dtype()), axis);
-        dy = taps.iter().try_fold(dy.scalar(0.0).broadcast_to(&dims), add)?;
+        dy = gather_shares(c, dy, axis, from);
     }
     Ok(dy)
+}
+
+/// For each of `from` input positions along an axis, the weighted sum of the output positions that read it.
+fn gather_shares<'a>(c: &Call<'a, '_>, dy: Expr<'a>, axis: usize, from: usize) -> Expr<'a> {
+    let (to, mut readers) = (dy.dims()[axis], vec![Vec::new(); from]);
+    for position in 0..to {
+        for (read, weight) in sample(c.node, from, to, position) {
+            readers[read.clamp(0, from as i64 - 1) as usize].push((position as i64, weight));
+        }
+    }
+    let most = readers.iter().map(Vec::len).max().unwrap_or(0);
+    let slots =
+        || readers.iter().flat_map(|readers| (0..most).map(|slot| *readers.get(slot).unwrap_or(&(-1, 0.0))));
+    let dims = &[from, most, 1, 1][..5 - axis];
+    let positions = c.vector(DType::S32, slots().map(|slot| slot.0));
+    let weights = Literal::new(
+        TensorType::new(DType::F32, dims),
+        slots().flat_map(|slot| slot.1.to_le_bytes()).collect::<Vec<_>>(),
+    );
+    let shares = take(dy, positions.reshape(&dims[..2]), axis, 0) * c.constant(weights).convert(dy.dtype());
+    positions.reshape(dims).ge(0.0).select(shares, 0.0).reduce(BinaryOp::Add, &[axis + 1])
 }

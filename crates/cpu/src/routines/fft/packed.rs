@@ -39,10 +39,6 @@ impl<T: FftNum> Packed<T> {
         })
     }
 
-    pub fn length(&self) -> usize {
-        2 * self.plan.len()
-    }
-
     pub fn scratch_length(&self) -> usize {
         self.plan.len() + 1 + self.plan.get_immutable_scratch_len()
     }

@@ -8,7 +8,8 @@ mod arithmetic;
 
 use crate::passes::{replay, rewrite};
 use crate::{
-    BinaryOp, Builder, Computation, Elementwise, Literal, Op, Padding, Region, TensorType, TypeError, Value,
+    BinaryOp, Builder, Computation, DType, Elementwise, Literal, Op, Padding, Region, TensorType, TypeError,
+    Value,
 };
 
 const COMPLEX: Op = Op::Elementwise(Elementwise::Binary(BinaryOp::Complex));
@@ -76,12 +77,23 @@ fn instruction(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Vec<Value
         Op::Elementwise(Elementwise::Bitcast(_)) => {
             return instruction(b, &Op::Reinterpret(types[0].clone()), operands);
         }
-        Op::Reinterpret(_) | Op::Fft { .. } | Op::Cholesky | Op::TriangularSolve { .. } | Op::Print(_) => {
+        Op::Reinterpret(_)
+        | Op::Fft { .. }
+        | Op::Cholesky
+        | Op::TriangularSolve { .. }
+        | Op::Print(_)
+        | Op::Foreign { .. } => {
             let operands: Vec<_> = operands.iter().map(|&operand| interleaved(b, operand)).collect();
             return Ok(b.push_many(op.clone(), &operands));
         }
         Op::Elementwise(Elementwise::Select) | Op::Scan { op: BinaryOp::Add, .. } => {
             on_each_part(b, op, operands)
+        }
+        // A number whose parts are side by side moves as one word.
+        Op::Transpose(_) if types[0].dtype == DType::C64 && b.definition(operands[0]).op != COMPLEX => {
+            let words = b.push(Op::Reinterpret(TensorType::new(DType::U64, b.dims(operands[0]))), operands);
+            let moved = b.push(op.clone(), &[words]);
+            b.push(Op::Reinterpret(types[0].clone()), &[moved])
         }
         Op::Elementwise(op) => arithmetic::apply(b, *op, operands),
         Op::Dot(_) | Op::Convolution { .. } => {
