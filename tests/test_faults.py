@@ -1,11 +1,13 @@
 """Interrupts, failed allocations, huge tensors and bad settings."""
 
 import re
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import cancellation
 
 import xlarun
 from support import noise, run_python
@@ -48,6 +50,31 @@ def test_ctrl_c_stops_the_main_threads_loop_on_every_path_and_no_other_threads()
         os._exit(0)
     """
     assert run_python(script) == "12 CancelledError\n" * 5 + "[True, True]\n"
+
+
+def count_up(step):
+    """Never ends if the step is zero."""
+    return tf.while_loop(lambda x: x < 10, lambda x: [x + step], [0])[0]
+
+
+def test_a_sessions_timeout_stops_a_loop():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        step = tf.compat.v1.placeholder(tf.int32, [])
+        total = xlarun.jit(count_up, fallback=False)(step)
+        assert session.run(total, {step: 1}) == 10
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            session.run(total, {step: 0}, tf.compat.v1.RunOptions(timeout_in_ms=100))
+        assert session.run(total, {step: 3}) == 12
+
+
+def test_cancellation_stops_a_loop():
+    function = xlarun.jit(count_up, fallback=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+    function(tf.constant(1))
+    manager = cancellation.CancellationManager()
+    threading.Timer(0.1, manager.start_cancel).start()
+    with pytest.raises(tf.errors.CancelledError):
+        manager.get_cancelable_function(function)(tf.constant(0))
+    assert function(tf.constant(3)) == 12
 
 
 def test_a_routine_that_lacks_memory_raises_and_leaves_variables_alone():

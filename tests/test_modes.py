@@ -47,6 +47,14 @@ def test_async_goes_on_while_it_compiles():
     assert counted.runs > 0
 
 
+def test_a_failed_compile_is_remembered():
+    compiled = xlarun.jit(lambda x: tf.unique(x)[0], fallback=False)
+    for _ in range(4):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Unique"):
+            compiled(noise(5))
+    assert compiled.cache_info()[:3] == (3, 1, 1)
+
+
 def test_the_cache_keeps_to_its_budget_and_keys_survive_eviction():
     script = """
         import tensorflow as tf, xlarun

@@ -56,3 +56,38 @@ impl Background {
         self.idle.wait_while(&mut state, |state| state.is_working);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    #[test]
+    fn the_queue_is_bounded_and_closing_drops_what_waits() {
+        let (background, (events, seen), (release, gate)) =
+            (Arc::new(Background::default()), channel(), channel());
+        let first = events.clone();
+        assert!(
+            background.offer(|| Box::new(move || first
+                .send("first")
+                .map(|()| gate.recv())
+                .unwrap()
+                .unwrap()))
+        );
+        assert_eq!(seen.recv(), Ok("first"));
+        let offer = |events: std::sync::mpsc::Sender<_>| {
+            background.offer(|| Box::new(move || events.send("later").unwrap()))
+        };
+        assert_eq!((0..100).filter(|_| offer(events.clone())).count(), MAX_WAITING);
+        drop(events);
+        std::thread::scope(|scope| {
+            scope.spawn(|| background.close());
+            while !background.state.lock().is_closed {
+                std::thread::yield_now();
+            }
+            release.send(()).unwrap();
+        });
+        assert_eq!(seen.iter().count(), 0);
+    }
+}
