@@ -50,6 +50,15 @@ PROGRAM = """
     def is_split():
         return lambda x: tf.unique(tf.floor(x))[0] * 2, [noise(9)]
 
+    def asserts():
+        def fn(x):
+            with tf.control_dependencies([tf.Assert(x[0] > 0, ["= 7 is not in [0, 3)", x])]):
+                return x + 1
+        return fn, [tf.ones(9)], [-tf.ones(9)]
+
+    def borrows_a_kernel():
+        return lambda x: tf.linalg.qr(x + 1)[1] * 2, [noise(4, 4)]
+
     def outcomes(wrap, case):
         tf.random.set_seed(1)
         function, *calls = case()
@@ -58,13 +67,16 @@ PROGRAM = """
             try:
                 yield wrapped(*arguments)
             except tf.errors.InvalidArgumentError as error:
-                yield tf.constant("= 7 is not in [0, 3)" in error.message)
+                assert "= 7 is not in [0, 3)" in error.message
+                yield None
 
     counts = {}
-    cases = trains, infers, loops, calls_routines_and_rust, needs_values, checks, is_split
+    cases = trains, infers, loops, calls_routines_and_rust, needs_values, checks, asserts
+    cases += is_split, borrows_a_kernel
     for platform, case in [("cpu", case) for case in cases] + [("plugin", trains), ("plugin", infers)]:
         before = xlarun.stats()
         assert_same([*outcomes(xlarun.jit(platform=platform), case)], [*outcomes(tf.function, case)], 4)
+        assert (xlarun.stats().fallbacks > before.fallbacks) == (case in (is_split, borrows_a_kernel))
         counts[f"{case.__name__} on {platform}"] = np.subtract(xlarun.stats(), before)[[0, 3]].tolist()
     assert "exponential" in xlarun.jit(lambda x: tf.exp(x)).compile(noise(2)).hlo_text()
     print(json.dumps(counts))

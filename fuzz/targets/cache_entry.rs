@@ -11,7 +11,7 @@ fn entries() -> impl Iterator<Item = Vec<u8>> {
         let interface = Interface { frozen: vec![false; program.parameters().len()], aliases: Vec::new() };
         let executable = CPU.compile(&program, &interface, &[], &mut |_, _| {}).unwrap().save().unwrap();
         let linkage = Linkage { results: program.types(program.results()), ..Linkage::default() }.into();
-        Stored::Compiled { linkage, executable: &executable }.encode().unwrap()
+        Stored::Compiled { linkage, executable: &executable, borrowed: Vec::new() }.encode().unwrap()
     });
     let refusals = vec![(0, "node".into(), "Unique".into(), Status::unimplemented("reason"))];
     let others =

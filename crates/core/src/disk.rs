@@ -23,6 +23,9 @@ pub struct DiskCache {
     environment: String,
 }
 
+/// A function's place in the fingerprint, a node, its op and the reason.
+type StoredRefusal = (usize, String, String, Status);
+
 /// The contents of one file.
 #[derive(Serialize, Deserialize)]
 pub enum Stored<'a> {
@@ -32,9 +35,13 @@ pub enum Stored<'a> {
         linkage: Box<Linkage>,
         #[serde(with = "serde_bytes")]
         executable: &'a [u8],
+        borrowed: Vec<StoredRefusal>,
     },
-    /// Each refusal is a function's place in the fingerprint, a node, its op and the reason.
-    Split { placements: Vec<Placement>, refusals: Vec<(usize, String, String, Status)>, by_value: Vec<usize> },
+    Split {
+        placements: Vec<Placement>,
+        refusals: Vec<StoredRefusal>,
+        by_value: Vec<usize>,
+    },
 }
 
 impl<'a> Stored<'a> {
@@ -49,7 +56,8 @@ impl<'a> Stored<'a> {
 
 /// What the cache had.
 pub(crate) enum Found {
-    Compiled(Box<Linkage>, Box<dyn Executable>),
+    /// With the nodes that it has TensorFlow's kernels compute.
+    Compiled(Box<Linkage>, Box<dyn Executable>, Vec<Refusal>),
     Split(Refused),
 }
 
@@ -99,20 +107,34 @@ impl<'a> Lookup<'a> {
         loop {
             match Stored::decode(&self.folder.read(self.key())?)? {
                 Stored::NeedsValues(more) => self.add_values(&more).then_some(())?,
-                Stored::Compiled { linkage, executable } => {
+                Stored::Compiled { linkage, executable, borrowed } => {
                     // SAFETY: only `store` writes these files, and the key covers the build and the platform.
-                    return Some(Found::Compiled(linkage, unsafe { self.platform.load(executable) }.ok()?));
+                    let executable = unsafe { self.platform.load(executable) }.ok()?;
+                    return Some(Found::Compiled(linkage, executable, self.named(borrowed)?));
                 }
                 Stored::Split { placements, refusals, by_value } => {
-                    let refusals = refusals.into_iter().map(|(function, node, op, reason)| {
-                        let function = String::clone(self.fingerprint.names.get(function)?);
-                        Some(Refusal { function, node, op, reason })
-                    });
-                    let refusals = refusals.collect::<Option<_>>()?;
-                    return Some(Found::Split(Refused { placements, refusals, by_value }));
+                    return Some(Found::Split(Refused {
+                        placements,
+                        refusals: self.named(refusals)?,
+                        by_value,
+                    }));
                 }
             }
         }
+    }
+
+    fn named(&self, refusals: Vec<StoredRefusal>) -> Option<Vec<Refusal>> {
+        let named = refusals.into_iter().map(|(function, node, op, reason)| {
+            Some(Refusal { function: self.fingerprint.names.get(function)?.clone(), node, op, reason })
+        });
+        named.collect()
+    }
+
+    fn numbered(&self, refusals: &[Refusal]) -> Option<Vec<StoredRefusal>> {
+        let numbered = refusals.iter().cloned().map(|Refusal { function, node, op, reason }| {
+            Some((*self.fingerprint.numbers.get(&function)?, node, op, reason))
+        });
+        numbered.collect()
     }
 
     /// Says whether any was new.
@@ -122,18 +144,15 @@ impl<'a> Lookup<'a> {
         self.by_value.len() > known
     }
 
-    pub fn store_compiled(self, linkage: &Linkage, executable: &dyn Executable) {
-        if let Ok(bytes) = executable.save() {
-            let stored = Stored::Compiled { linkage: linkage.clone().into(), executable: &bytes };
+    pub fn store_compiled(self, linkage: &Linkage, executable: &dyn Executable, borrowed: &[Refusal]) {
+        if let (Ok(bytes), Some(borrowed)) = (executable.save(), self.numbered(borrowed)) {
+            let stored = Stored::Compiled { linkage: linkage.clone().into(), executable: &bytes, borrowed };
             self.store(&linkage.by_value, &stored);
         }
     }
 
     pub fn store_split(self, refused: &Refused) {
-        let refusals = refused.refusals.iter().cloned().map(|Refusal { function, node, op, reason }| {
-            Some((self.fingerprint.names.iter().position(|name| *name == function)?, node, op, reason))
-        });
-        if let Some(refusals) = refusals.collect() {
+        if let Some(refusals) = self.numbered(&refused.refusals) {
             let (placements, by_value) = (refused.placements.clone(), refused.by_value.clone());
             self.store(&refused.by_value, &Stored::Split { placements, refusals, by_value });
         }

@@ -46,33 +46,40 @@ pub struct Compiled<F: Framework> {
     pub(crate) frozen: Frozen<F>,
     /// The IR is not kept, but can be made again from this.
     snapshot: Arc<Snapshot>,
-    /// They hold code, so the disk cache has none.
-    reports: OnceLock<Vec<Report>>,
+    /// For the reports that lost their messages in the disk cache.
+    reports_again: OnceLock<Vec<Report>>,
 }
 
 impl<F: Framework> Compiled<F> {
     fn new(linkage: Linkage, executable: Box<dyn Executable>, snapshot: &Arc<Snapshot>) -> Box<Self> {
         let frozen =
             Frozen::new(if executable.memory().prepared > 0 { linkage.frozen.clone() } else { Vec::new() });
-        Box::new(Self { linkage, executable, frozen, snapshot: snapshot.clone(), reports: OnceLock::new() })
+        Box::new(Self {
+            linkage,
+            executable,
+            frozen,
+            snapshot: snapshot.clone(),
+            reports_again: OnceLock::new(),
+        })
     }
 
     pub(crate) fn lower_again(&self, cache: &FunctionCache<F>) -> Result<Box<Lowered>> {
+        let is_same = |(again, first): (&Report, &Report)| again.summary == first.summary;
         match cache.lower(&self.snapshot)? {
-            Outcome::Lowered(lowered)
-                if lowered.reports.iter().map(|report| &report.summary).eq(&self.linkage.failures) =>
-            {
+            Outcome::Lowered(lowered) if lowered.reports.iter().zip(&self.linkage.reports).all(is_same) => {
                 Ok(lowered)
             }
             _ => Err(Status::internal("the function no longer lowers as it did when it was compiled")),
         }
     }
 
-    pub(crate) fn reports(&self, cache: &FunctionCache<F>) -> Result<&[Report]> {
-        match self.reports.get() {
-            Some(reports) => Ok(reports),
-            None => self.lower_again(cache).map(|lowered| &self.reports.get_or_init(|| lowered.reports)[..]),
+    pub(crate) fn report(&self, cache: &FunctionCache<F>, index: usize) -> Option<&Report> {
+        let report = self.linkage.reports.get(index)?;
+        if report.is_whole() {
+            return Some(report);
         }
+        let lower_again = || self.lower_again(cache).map(|lowered| lowered.reports).unwrap_or_default();
+        self.reports_again.get_or_init(lower_again).get(index).or(Some(report))
     }
 }
 
@@ -114,7 +121,7 @@ impl<F: Framework> Entry<F> {
         let plan = match &self.plan {
             Plan::Compiled(compiled) => {
                 let memory = compiled.executable.memory();
-                let items = compiled.linkage.results.len() + compiled.linkage.failures.len();
+                let items = compiled.linkage.results.len() + compiled.linkage.reports.len();
                 let values = compiled.snapshot.values.iter().flatten().map(|value| value.bytes.len());
                 let parts =
                     [memory.code, memory.constants, memory.arena, memory.prepared, BYTES_PER_ITEM * items];
@@ -138,7 +145,8 @@ fn plan<F: Framework>(
     let mut dumper = Dumper::new(services, cache.library.entry().name());
     let mut lookup = Lookup::new(cache, snapshot, &may_freeze).filter(|_| services.dump_folder.is_none());
     let outcome = match lookup.as_mut().and_then(Lookup::find) {
-        Some(Found::Compiled(linkage, executable)) => {
+        Some(Found::Compiled(linkage, executable, borrowed)) => {
+            *refusals = borrowed;
             by_value.extend(&linkage.by_value);
             services.stats.disk_hits.fetch_add(1, Relaxed);
             return Ok(Plan::Compiled(Compiled::new(*linkage, executable, snapshot)));
@@ -177,11 +185,9 @@ fn plan<F: Framework>(
     )?;
     services.stats.compiles.fetch_add(1, Relaxed);
     if let Some(lookup) = lookup {
-        lookup.store_compiled(&linkage, &*executable);
+        lookup.store_compiled(&linkage, &*executable, &lowered.borrowed);
     }
-    let compiled = Compiled::new(linkage, executable, snapshot);
-    compiled.reports.get_or_init(|| lowered.reports);
-    Ok(Plan::Compiled(compiled))
+    Ok(Plan::Compiled(Compiled::new(linkage, executable, snapshot)))
 }
 
 /// For each argument, whether it is to be frozen unless the function writes it.

@@ -26,6 +26,7 @@ pub(crate) struct Fingerprint {
     pub hash: u128,
     /// The functions' names, in the order that they are reached.
     pub names: Vec<String>,
+    pub numbers: FxHashMap<String, usize>,
 }
 
 struct Walk<'a> {
@@ -59,7 +60,7 @@ impl Fingerprint {
                 walk.attributes(&node.def.attr);
             }
         }
-        Self { hash: walk.hasher.digest128(), names: walk.names }
+        Self { hash: walk.hasher.digest128(), names: walk.names, numbers: walk.numbers }
     }
 }
 
@@ -71,7 +72,7 @@ impl Walk<'_> {
         }
         let number = self.numbers.entry(name.into()).or_insert_with(|| {
             self.names.push(name.into());
-            self.names.len()
+            self.names.len() - 1
         });
         format!("#{number}")
     }

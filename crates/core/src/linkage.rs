@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use xlarun_hlo::TensorType;
-use xlarun_lower::{Lowered, Output, Parameter, Stream};
+use xlarun_lower::{Lowered, Output, Parameter, Report, Stream};
 
-use crate::{Interface, Status};
+use crate::Interface;
 
 /// All that a run needs to know of a lowering. The fields that [`Lowered`] also has mean the same.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -15,8 +15,7 @@ pub struct Linkage {
     pub outputs: Vec<Output>,
     pub updates: Vec<(usize, usize)>,
     pub streams: Vec<Stream>,
-    /// The summary of each report.
-    pub failures: Vec<Status>,
+    pub reports: Vec<Report>,
     pub status: Option<usize>,
     pub by_value: Vec<usize>,
     /// For each result, the variable argument whose buffer it overwrites.
@@ -58,7 +57,7 @@ impl Linkage {
             outputs: lowered.outputs.clone(),
             updates: lowered.updates.clone(),
             streams: lowered.streams.clone(),
-            failures: lowered.reports.iter().map(|report| report.summary.clone()).collect(),
+            reports: lowered.reports.clone(),
             status: lowered.status,
             by_value: lowered.by_value.clone(),
             in_place,

@@ -98,7 +98,7 @@ struct Caller<'a, F: Framework> {
 impl<F: Framework> Caller<'_, F> {
     /// Does what a report says, unless the call has failed. Returns whether the call is still sound.
     fn attempt(&self, label: &str, act: impl FnOnce(&Report) -> Result<()>) -> bool {
-        let act = |index: usize| self.compiled.reports(self.cache)?.get(index).map_or(Ok(()), act);
+        let act = |index: usize| self.compiled.report(self.cache, index).map_or(Ok(()), act);
         if let Some(Err(failure)) = label.parse().ok().filter(|_| self.failure.get().is_none()).map(act) {
             self.failure.get_or_init(|| failure);
         }
@@ -210,8 +210,8 @@ pub(crate) fn run<F: Framework>(
             streams.insert(site.stream_id(stream), [0, 1, 2].map(|word| integer(result, word) as u64));
         }
     }
-    let failed = linkage.status.and_then(|status| linkage.failures.get(integer(status, 0) as usize));
-    if let Some(failure) = host.failure.into_inner().or(failed.cloned()) {
+    let failed = linkage.status.and_then(|status| linkage.reports.get(integer(status, 0) as usize));
+    if let Some(failure) = host.failure.into_inner().or(failed.map(|report| report.summary.clone())) {
         return Err(failure);
     }
     let outputs = linkage.outputs.iter().map(|output| match *output {

@@ -1,6 +1,7 @@
 //! One node being lowered, as an entry of the table sees it.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use xlarun_graph::Node;
 use xlarun_hlo::{Builder, DType, Literal, Op, TensorType, Value};
@@ -180,7 +181,7 @@ impl<'a> Call<'a, '_> {
         tensors: &[Expr<'a>],
         describe: impl Fn(&[Literal]) -> String + Send + Sync + 'static,
     ) {
-        self.fail_if(bad, summary, tensors, Action::Fail(Box::new(describe)));
+        self.fail_if(bad, summary, tensors, Action::Fail(Some(Arc::new(describe))));
     }
 
     /// A check whose message holds no values.

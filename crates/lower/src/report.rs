@@ -1,9 +1,12 @@
 //! What the host does with the tensors that a failed check or a `tf.print` hands it.
 
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 use xlarun_graph::Node;
 use xlarun_hlo::{Literal, View, ViewMut};
-use xlarun_proto::Status;
 use xlarun_proto::tensorflow::TensorProto;
+use xlarun_proto::{Message, Status};
 
 use crate::Kernels;
 use crate::constants::Origin;
@@ -11,16 +14,19 @@ use crate::frame::{Lowering, Result, unsupported};
 use crate::item::{Item, Symbol, Tree};
 use crate::tensors::to_proto;
 
-pub(crate) type Describe = Box<dyn Fn(&[Literal]) -> String + Send + Sync>;
+pub(crate) type Describe = Arc<dyn Fn(&[Literal]) -> String + Send + Sync>;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     /// The error to raise on a platform that cannot hand over tensors.
     pub summary: Status,
     pub(crate) action: Action,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Action {
-    Fail(Describe),
+    /// What writes the message is code, so serialising loses it.
+    Fail(#[serde(skip)] Option<Describe>),
     /// Runs TensorFlow's own kernel, which prints or fails.
     Run(HostValue),
     /// Has this node's kernel compute the results of an `Op::Foreign`.
@@ -28,8 +34,10 @@ pub(crate) enum Action {
 }
 
 /// A tensor that the host computes.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum HostValue {
-    Constant(Box<TensorProto>),
+    /// A serialised `TensorProto`.
+    Constant(Vec<u8>),
     Reported(usize),
     Node(Vec<u8>, Vec<HostValue>),
 }
@@ -38,12 +46,17 @@ pub(crate) enum HostValue {
 const MAX_DEPTH: usize = 8;
 
 impl Report {
+    /// False if it was deserialised, and can now give only its summary.
+    pub fn is_whole(&self) -> bool {
+        !matches!(self.action, Action::Fail(None))
+    }
+
     /// Prints, or returns the check's error.
     pub fn deliver(&self, tensors: &[Literal], kernels: &dyn Kernels) -> std::result::Result<(), Status> {
         match &self.action {
-            Action::Fail(describe) => Err(Status::new(self.summary.code, describe(tensors))),
+            Action::Fail(Some(describe)) => Err(Status::new(self.summary.code, describe(tensors))),
             Action::Run(value) => value.compute(tensors, kernels).map(drop),
-            Action::Compute(_) => Err(self.summary.clone()),
+            Action::Fail(None) | Action::Compute(_) => Err(self.summary.clone()),
         }
     }
 
@@ -66,7 +79,7 @@ impl HostValue {
         kernels: &dyn Kernels,
     ) -> std::result::Result<TensorProto, Status> {
         match self {
-            Self::Constant(proto) => Ok((**proto).clone()),
+            Self::Constant(proto) => Ok(TensorProto::decode(&proto[..])?),
             Self::Reported(index) => Ok(to_proto(&tensors[*index])),
             Self::Node(node, inputs) => {
                 let inputs: std::result::Result<Vec<_>, _> =
@@ -94,7 +107,7 @@ impl Lowering<'_> {
                     HostValue::Reported(reported.len() - 1)
                 }
                 Tree::Text(symbol) => match &self.symbols[symbol].origin {
-                    &Origin::Text(proto) => HostValue::Constant(Box::new(proto.clone())),
+                    &Origin::Text(proto) => HostValue::Constant(proto.encode_to_vec()),
                     Origin::Output(application, _) if depth < MAX_DEPTH => {
                         let inputs: Vec<_> =
                             application.inputs.iter().map(|&input| self.item(input)).collect();
