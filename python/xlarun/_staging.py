@@ -177,6 +177,11 @@ def _gradient(op: Any, *gradients: Any) -> list[Any]:
 tf.no_gradient("XlaCompile")
 
 
+@pfor.RegisterPFor("XlaCompile_needs_import_xlarun_or_libxlarun_so")
+def _vectorize_signpost(_: Any) -> tf.Operation:
+    return tf.no_op()
+
+
 @pfor.RegisterPFor("XlaCompile")
 def _vectorize_compile(_: Any) -> list[Any]:
     """The vectorised `XlaRun` needs no key, so these only hold its place."""
