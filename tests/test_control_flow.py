@@ -100,3 +100,8 @@ def test_nesting_has_a_limit():
         )
     with pytest.raises(tf.errors.InvalidArgumentError, match="nested more than 200 deep"):
         xlarun.ops.xla_compile([1.0], graph, fallback=False)
+
+
+def test_ctc_loss_whose_loops_are_tensorflow_1_functions():
+    labels = tf.constant([[1, 2, 2], [3, 1, 0]])
+    check(lambda x: tf.nn.ctc_loss(labels, x, [3, 2], [7, 6], blank_index=0), noise(7, 2, 4), fallback=True)

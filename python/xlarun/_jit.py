@@ -68,7 +68,7 @@ def _has_seeded_ops(function: Any) -> bool:
     while pending:
         if (function := pending.pop()).name not in seen:
             seen.add(function.name)
-            pending += function.children
+            pending += getattr(function, "children", ())  # A `Defun` lists its callees with its caller's.
             for node in function.cached_definition.node_def:
                 if "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i):
                     return True

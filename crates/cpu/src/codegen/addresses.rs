@@ -9,12 +9,31 @@ use super::{Emitter, TILE_ARGUMENTS};
 use crate::machine::CACHE_LINE;
 use crate::nest::{Affine, Atom, Element};
 
+/// A load this many elements outside its buffer seldom leaves the mapped pages.
+const NEAR: i64 = 1024;
+
 impl Emitter<'_> {
     /// The address of the first lane's element, less what differs between lanes.
     pub(super) fn address(&mut self, element: &Element) -> Address {
         let start = self.b.argument(TILE_ARGUMENTS + element.buffer.index());
         let (base, offset) = self.scalar_part(start, &element.index, element.dtype.bytes() as i64);
         Address { base, offset }
+    }
+
+    /// The address for a guarded load along the lanes. Where no lane holds it is kept close to the buffer, since
+    /// a load from an unmapped page is very slow even if it is all masked off.
+    fn nearby_address(&mut self, element: &Element) -> Address {
+        let ((low, high), (first, last)) =
+            (self.bound_range(&element.index), self.nest.range_where(&element.index, &element.guard));
+        if first.saturating_sub(low) < NEAR && high.saturating_sub(last) < NEAR {
+            return self.address(element);
+        }
+        let (start, index) =
+            (self.b.argument(TILE_ARGUMENTS + element.buffer.index()), self.uniform(&element.index));
+        let index = self.b.int_op_with(IntOp::Max, index, first.saturating_sub(self.b.isa().lanes() as i64));
+        let index = self.b.int_op_with(IntOp::Min, index, last);
+        let offset = self.b.int_op_with(IntOp::Mul, index, element.dtype.bytes() as i64);
+        self.b.int_op(IntOp::Add, start, offset).into()
     }
 
     /// Asks for one line of what the next panel of a packed operand holds for these `turns` of the reduction.
@@ -83,6 +102,7 @@ impl Emitter<'_> {
                 self.b.shuffle(loaded, loaded, |_| 0)
             }
             (Some(1), _) => {
+                let address = if let Truth::Always = truth { address } else { self.nearby_address(element) };
                 let lanes = self.lanes_where(truth);
                 self.b.load(storage, address, lanes, memory)
             }

@@ -43,6 +43,7 @@ pub fn entry(op: &str) -> Option<Entry> {
             split(x, axis_of(c.int(2)?, x.rank())?, c.ints(1)?)
         }),
         "Pad" | "PadV2" => One(pad),
+        "Roll" => One(roll),
         "Tile" => One(tile),
         "Fill" => One(|c| Ok(c.input(1)?.reshape(&[]).broadcast_to(&c.sizes(0)?))),
         "BroadcastTo" => One(|c| Ok(c.input(0)?.broadcast_to(&c.sizes(1)?))),
@@ -147,6 +148,20 @@ fn pad<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
     let padding =
         edges.chunks(2).map(|pair| Padding { low: pair[0] as i64, high: pair[1] as i64, interior: 0 });
     Ok(x.pad(filler, &padding.collect::<Vec<_>>()))
+}
+
+/// A shift that only the run knows is left to `XlaCompiler`.
+fn roll<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    if !c.is_static(1) || c.dims(1)? != c.dims(2)? || c.dims(1)?.len() > 1 {
+        return Err(Stop::Delegate);
+    }
+    let x = c.input(0)?;
+    c.ints(1)?.into_iter().zip(c.ints(2)?).try_fold(x, |x, (shift, axis)| {
+        let axis = axis_of(axis, x.rank())?;
+        let length = x.dims()[axis];
+        let kept = length - shift.rem_euclid(length.max(1) as i64) as usize;
+        Ok(x.slice(axis, kept, length).concatenate(&[x.slice(axis, 0, kept)], axis))
+    })
 }
 
 fn tile<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
