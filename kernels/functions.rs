@@ -111,8 +111,8 @@ impl Kernels for Functions {
     fn output_shapes(&self, node: &[u8], inputs: &[XlaInput]) -> Option<Vec<Vec<usize>>> {
         self.kernel(node).ok()?;
         let shapes = described(inputs, |raw| {
-            // SAFETY: the inputs and all that they point to outlive the call.
             with_status(|status| {
+                // SAFETY: the inputs and all that they point to outlive the call.
                 collect(|sink| unsafe {
                     xr_output_shapes(XrBytes::of(node), raw.as_ptr(), raw.len(), sink, status)
                 })

@@ -15,7 +15,7 @@ use crate::machine::Machine;
 use crate::plan::{Place, Plan, Workspace, plan};
 use crate::routines::Threads;
 use crate::runtime::{Action, FloatMode, Linker, Pacing, Pages, Pool, Run, needs_pacing, routine_bytes};
-use crate::{Error, Host, Interface, Memory, codegen, rewrite};
+use crate::{Error, Host, Interface, Memory, rewrite};
 
 pub struct Program {
     pool: Arc<Pool>,
@@ -75,12 +75,12 @@ impl Program {
 
         let Plan { prepare, run, mut layout } = plan;
         let mut linker = Linker::new(&layout);
-        let (prepare, run) = (linker.actions(prepare), linker.actions(run));
+        let (prepare, run) = (linker.actions(prepare, false), linker.actions(run, false));
         let (specs, names) = (linker.kernels.into_iter().collect_vec(), linker.names.into_iter().collect());
         let code = Kernels::compile(&specs, machine)?;
         dump("symbols", &code.symbols(&specs));
         let listings = |f: &mut Formatter| {
-            specs.iter().try_for_each(|spec| writeln!(f, "{spec}\n{}", codegen::emit(spec, machine.isa)))
+            specs.iter().try_for_each(|spec| writeln!(f, "{spec}\n{}", spec.kernel(machine.isa)))
         };
         dump("kernels", &fmt::from_fn(listings));
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xlarun_jit::{Code, Error};
 
-use super::{KernelSpec, emit};
+use super::{NestSpec, Script};
 use crate::machine::Machine;
 
 /// The fewest kernels that are worth starting a thread for.
@@ -21,11 +21,11 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn compile(specs: &[KernelSpec], machine: &Machine) -> Result<Self, Error> {
+    pub fn compile(specs: &[Script], machine: &Machine) -> Result<Self, Error> {
         let count = (specs.len() / KERNELS_A_THREAD).clamp(1, machine.threads);
         let compile = |part| {
             Code::link(
-                &specs.iter().skip(part).step_by(count).map(|spec| emit(spec, machine.isa)).collect_vec(),
+                &specs.iter().skip(part).step_by(count).map(|spec| spec.kernel(machine.isa)).collect_vec(),
             )
         };
         let parts = std::thread::scope(|scope| {
@@ -52,7 +52,7 @@ impl Kernels {
     }
 
     /// A map for `perf`: the address, size and name of each kernel.
-    pub fn symbols(&self, specs: &[KernelSpec]) -> impl Display {
+    pub fn symbols(&self, specs: &[Script]) -> impl Display {
         fmt::from_fn(move |f| {
             for (spec, &(part, index)) in specs.iter().zip(&self.places) {
                 if let Some(range) = self.parts[part].address_range(index) {
@@ -64,7 +64,19 @@ impl Kernels {
     }
 }
 
-impl Display for KernelSpec {
+impl Display for Script {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Nest(spec) => spec.fmt(f),
+            Self::Copy { bytes, .. } => write!(f, "copy of {bytes} bytes"),
+            Self::Sequence(parts) => write!(f, "{} small steps", parts.len()),
+            Self::Branch { .. } => write!(f, "branch"),
+            Self::Turns { .. } => write!(f, "whole loop"),
+        }
+    }
+}
+
+impl Display for NestSpec {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Self { nest, schedule, .. } = self;
         let kind = match (nest.factors(), &nest.reduction) {

@@ -11,25 +11,27 @@ mod interleave;
 mod kernels;
 mod loops;
 
+mod script;
 mod tiling;
 mod values;
 
-use xlarun_jit::{Builder, Extent, Int, Isa, Kernel, Vector};
+use xlarun_jit::{Builder, Extent, Int, Vector};
 
 use crate::nest::{Affine, Interval, Nest, Var};
 use crate::schedule::Schedule;
 use elementwise::Lanes;
 
 pub use kernels::Kernels;
+pub use script::Script;
 pub use tiling::{TileRanges, Tiling};
 
 /// The words of a kernel's arguments before the addresses of its buffers: the start and end of its
 /// tile, from [`Tiling::ranges`].
 pub const TILE_ARGUMENTS: usize = 2;
 
-/// All that decides a kernel's code. Buffers are numbered by their place among the arguments.
+/// All that decides a nest's code.
 #[derive(PartialEq, Eq, Hash)]
-pub struct KernelSpec {
+pub struct NestSpec {
     pub nest: Nest,
     pub schedule: Schedule,
     pub tiling: Tiling,
@@ -81,11 +83,11 @@ struct Emitter<'a> {
     spill: Option<Int>,
 }
 
-pub fn emit(spec: &KernelSpec, isa: Isa) -> Kernel {
-    let KernelSpec { nest, schedule, tiling } = spec;
+fn emit_nest(b: Builder, spec: &NestSpec) -> Builder {
+    let NestSpec { nest, schedule, tiling } = spec;
     let unbound = |&extent: &usize| Binding { range: (0, extent as i64 - 1), count: 1, ..Binding::default() };
     let mut emitter = Emitter {
-        b: Builder::new(isa),
+        b,
         nest,
         schedule,
         tiling,
@@ -101,5 +103,5 @@ pub fn emit(spec: &KernelSpec, isa: Isa) -> Kernel {
         spill: None,
     };
     emitter.kernel();
-    emitter.b.finish()
+    emitter.b
 }

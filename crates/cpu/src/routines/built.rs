@@ -27,6 +27,10 @@ impl Built {
         Self { recipe: Recipe::Copy(bytes), routine: Box::new(CopyBytes(bytes)) }
     }
 
+    pub fn copied_bytes(&self) -> Option<usize> {
+        if let Recipe::Copy(bytes) = self.recipe { Some(bytes) } else { None }
+    }
+
     /// Computes `op`, of which at least one result has elements.
     pub fn op(op: &Op, operands: Vec<TensorType>, isa: Isa) -> Result<Self, Error> {
         let results = infer(op, &operands.iter().collect::<Vec<_>>())?;

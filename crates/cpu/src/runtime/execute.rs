@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use cranelift_entity::EntityRef;
+use smallvec::SmallVec;
 
 use super::{Action, Call, Callee, Operand, Pool};
 use crate::codegen::{Kernels, TILE_ARGUMENTS};
@@ -74,23 +75,18 @@ impl Run<'_> {
     #[inline(always)]
     unsafe fn call(&self, call: &Call, thread: usize, tile: usize, routine_bytes: usize) {
         let range = call.ranges.get(tile);
-        let (mut few, mut many) = ([std::ptr::null_mut(); 16], Vec::new());
-        let count = TILE_ARGUMENTS + call.operands.len();
-        let words = few.get_mut(..count).unwrap_or_else(|| {
-            many.resize(count, std::ptr::null_mut());
-            &mut many
-        });
-        [words[0], words[1]] = [range.start, range.end].map(std::ptr::without_provenance_mut);
-        for (word, &operand) in words[TILE_ARGUMENTS..].iter_mut().zip(&call.operands) {
-            *word = match operand {
+        let mut words = SmallVec::<[*mut u8; 64]>::new();
+        words.extend([range.start, range.end].map(std::ptr::without_provenance_mut));
+        words.extend(call.operands.iter().map(|&operand| {
+            match operand {
                 Operand::Buffer(buffer) => self.address(buffer),
                 // The address that the whole buffer would have, if this tile's slab were where it is.
                 Operand::Scratch { offset, bytes_a_tile } => self
                     .scratch
                     .wrapping_add(thread * self.scratch_bytes + offset)
                     .wrapping_sub(tile * bytes_a_tile),
-            };
-        }
+            }
+        }));
         match &call.callee {
             // SAFETY: the kernel was emitted for these operands, and touches only this tile's part of them.
             Callee::Kernel(kernel) => unsafe { self.code.call(*kernel, words.as_ptr().cast()) },

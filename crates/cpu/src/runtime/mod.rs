@@ -3,6 +3,7 @@
 mod execute;
 mod float_mode;
 mod host_calls;
+mod inline;
 mod link;
 mod pacing;
 mod pages;

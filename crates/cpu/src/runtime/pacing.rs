@@ -49,7 +49,7 @@ impl Pacing {
         self.left -= 1;
         if self.left == 0 {
             let ratio = self.tried.div_duration_f64(self.settled);
-            let wait = (f64::from(TRIAL_RUNS) * (ratio - 1.0) / WASTE).max(WAIT.start).min(WAIT.end);
+            let wait = (f64::from(TRIAL_RUNS) * (ratio - 1.0) / WASTE).clamp(WAIT.start, WAIT.end);
             *self = Self::waiting(self.shares != (ratio < MARGIN), wait as u32);
         }
     }
