@@ -68,3 +68,9 @@ def test_the_error_is_eagers(function):
     for each in function, xlarun.jit(function, fallback=False):
         with pytest.raises(tf.errors.InvalidArgumentError):
             each(tf.ones([1]))
+
+
+@pytest.mark.parametrize("dtype", [tf.int8, tf.int32, tf.int64])
+def test_floor_division_by_a_constant_power_of_two(dtype):
+    x = tf.constant([dtype.min, -9, -8, -1, 0, 7, 8, dtype.max], dtype)
+    check(lambda x: [(x // divisor, x % divisor) for divisor in (1, 8, 64, -8)], x)

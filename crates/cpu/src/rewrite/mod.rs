@@ -1,5 +1,6 @@
 //! Rewrites that bring a computation into the forms that fusion knows and that run well on a CPU.
 
+mod branches;
 mod fourier;
 mod phases;
 mod precision;
@@ -23,7 +24,9 @@ pub fn rewrite(computation: &Computation) -> Result<Computation, TypeError> {
         .iter()
         .any(|inner| matches!(inner.op, Op::While { .. } | Op::Conditional(_)))
     {
-        computation = trim_loops(&passes::rewrite(&computation, &mut passes::add_only_parts)?)?;
+        computation = trim_loops(&passes::rewrite(&computation, &mut |b, op, operands| {
+            passes::add_only_parts(b, op, operands).or_else(|| branches::select_instead(b, op, operands))
+        })?)?;
         for mut rule in [passes::simplify_counted_loop, passes::work_across_turns] {
             computation = trim_loops(&simplify(&passes::rewrite(&computation, &mut rule)?)?)?;
         }

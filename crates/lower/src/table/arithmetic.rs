@@ -20,7 +20,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         }
         "Mod" | "TruncateMod" => One(|c| divide(c, |x, y| x % y)),
         "FloorDiv" => One(|c| divide(c, floor_divide)),
-        "FloorMod" => One(|c| divide(c, |x, y| signs_differ(x % y, y).select(x % y + y, x % y))),
+        "FloorMod" => One(|c| divide(c, floor_remainder)),
         "DivNoNan" => Binary(|x, y| y.eq(0.0).select(x.scalar(0.0), x / y)),
         "MulNoNan" => Binary(|x, y| y.eq(0.0).select(x.scalar(0.0), x * y)),
         "Xdivy" => Binary(|x, y| x.eq(0.0).select(x, x / y)),
@@ -110,8 +110,29 @@ fn signs_differ<'a>(remainder: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
     remainder.ne(0.0) & remainder.lt(0.0).ne(divisor.lt(0.0))
 }
 
+/// The exponent of an integer that is always one power of two.
+fn known_exponent(x: Expr) -> Option<f64> {
+    let value = x
+        .builder
+        .borrow()
+        .splat(x.value)
+        .filter(|x| x.ty.dtype.is_integer() && x.ty.dtype.is_signed())?
+        .integer(0);
+    (value > 0 && value.count_ones() == 1 && x.rank() == 0).then(|| value.ilog2().into())
+}
+
+fn floor_remainder<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    if known_exponent(y).is_some() { x & (y - 1.0) } else { signs_differ(x % y, y).select(x % y + y, x % y) }
+}
+
 fn floor_divide<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    if x.dtype().is_integer() { x / y - signs_differ(x % y, y).convert(x.dtype()) } else { (x / y).floor() }
+    if let Some(exponent) = known_exponent(y) {
+        x.binary(ShiftRightArithmetic, exponent)
+    } else if x.dtype().is_integer() {
+        x / y - signs_differ(x % y, y).convert(x.dtype())
+    } else {
+        (x / y).floor()
+    }
 }
 
 fn truncate(x: Expr) -> Expr {
