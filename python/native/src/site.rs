@@ -23,6 +23,9 @@ pub struct Borrowed<T>(pub T);
 // SAFETY: `detach` runs its closure on the same thread, and asks for this only to keep Python objects out.
 unsafe impl<T> Send for Borrowed<T> {}
 
+/// A context, and the arguments of a function in it.
+type Inputs = Borrowed<(Context, Vec<Handle>)>;
+
 #[pymethods]
 impl Site {
     #[new]
@@ -81,11 +84,7 @@ impl Site {
     }
 
     /// The context and the function's arguments, unless one of those is not an eager tensor.
-    fn handles<'py>(
-        &self,
-        py: Python<'py>,
-        arguments: &[Bound<'py, PyAny>],
-    ) -> PyResult<Option<Borrowed<(Context, Vec<Handle>)>>> {
+    fn handles<'py>(&self, py: Python<'py>, arguments: &[Bound<'py, PyAny>]) -> PyResult<Option<Inputs>> {
         let (eager, context) = (&connection()?.1, eager::context(self.context.bind(py))?);
         let tensor = |index: usize| {
             arguments.get(index).or_else(|| Some(self.captured.get(index - arguments.len())?.bind(py)))
