@@ -16,10 +16,12 @@ use crate::sys::*;
 /// The request for every such call, but for its function. `None` leaves the calls to XLA.
 static TEMPLATE: RwLock<Option<Request>> = RwLock::new(None);
 
+/// The mode and the fallback that a caller was made for.
+type Settings = (Mode, bool);
+
 struct Kernel {
     function: String,
-    /// With the mode and the fallback that it was made for.
-    caller: Mutex<Option<((Mode, bool), Arc<Caller>)>>,
+    caller: Mutex<Option<(Settings, Arc<Caller>)>>,
 }
 
 /// Applies to every kernel that was made after the first call of this.
