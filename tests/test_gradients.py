@@ -170,3 +170,35 @@ def test_a_backward_pass_that_compiles_in_part(mode):
     compiled = xlarun.jit(function, mode=mode)
     for _ in range(5):
         assert_same(gradients(compiled, noise(2, 3)), gradients(function, noise(2, 3)))
+
+
+@pytest.mark.parametrize("limit", [0.0, 5.0, 1e4])
+@pytest.mark.parametrize("tape_is_inside", [False, True])
+def test_a_loop_with_no_bound(limit, tape_is_inside):
+    weights = tf.Variable(0.1 * noise(3, 3))
+
+    def grow(x):
+        step = lambda y: [tf.cond(y[0, 0] > 1, lambda: y * 1.5, lambda: y * 2 + y @ weights)]  # noqa: E731
+        return tf.while_loop(lambda y: tf.norm(y) < limit, step, [x])[0]
+
+    def gradients(function, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.reduce_sum(function(x))
+        return tape.gradient(y, [x, weights], unconnected_gradients="zero")
+
+    x = noise(2, 3)
+    if tape_is_inside:
+        got = xlarun.jit(lambda x: gradients(grow, x))(x)
+    else:
+        got = gradients(xlarun.jit(grow), x)
+    assert_same(got, gradients(grow, x), slack=10)
+
+
+def test_a_loop_with_no_bound_is_compiled_once_for_any_number_of_turns():
+    @xlarun.jit(fallback=False)
+    def slope(x):
+        return tf.gradients(tf.while_loop(lambda y: y < 1000, lambda y: [y * x], [x])[0], x)[0]
+
+    assert [float(slope(tf.constant(x))) for x in (2.0, 10.0, 2000.0)] == [10 * 2**9, 3 * 10**2, 1]
+    assert slope.cache_info().misses == 1

@@ -110,7 +110,7 @@ impl<F: Framework> Compilation<F> {
                 Err(cannot_serialise("it returns a handle"))
             }
             Output::Argument(index) | Output::Variable(index) => Ok((results + index) as u64),
-            Output::List { .. } => Err(cannot_serialise("it returns a list")),
+            Output::List { .. } | Output::Pile { .. } => Err(cannot_serialise("it returns a list")),
         });
         let parameters = lowered.parameters.iter().map(|parameter| match *parameter {
             Parameter::Argument(index) => index as u64,

@@ -18,6 +18,7 @@ mod framework;
 mod frozen;
 mod journal;
 mod linkage;
+mod piles;
 mod placed;
 mod platform;
 mod run;

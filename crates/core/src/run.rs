@@ -1,6 +1,6 @@
 //! One run of compiled code on TensorFlow's own buffers.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 
 use xlarun_hlo::{Literal, TensorType, View, ViewMut};
@@ -8,6 +8,7 @@ use xlarun_lower::{Advance, Argument, Output, Parameter, Report};
 
 use crate::arguments::contents;
 use crate::cache::FunctionCache;
+use crate::piles::Piles;
 use crate::{
     Arguments, Compiled, Entry, Framework, Host, Result, Signature, Site, Status, Storage, Tensor, Timer,
     Variable,
@@ -93,6 +94,7 @@ struct Caller<'a, F: Framework> {
     is_cancelled: &'a dyn Fn() -> bool,
     timer: Option<&'a Timer<'a>>,
     failure: OnceCell<Status>,
+    piles: RefCell<Piles<F::Tensor>>,
 }
 
 impl<F: Framework> Caller<'_, F> {
@@ -120,7 +122,10 @@ impl<F: Framework> Host for Caller<'_, F> {
     }
 
     fn compute(&self, label: &str, operands: &[View], results: &mut [ViewMut]) -> bool {
-        self.attempt(label, |report| report.compute(operands, results, &self.cache.functions))
+        self.attempt(label, |report| match report.pile_op() {
+            Some(op) => self.piles.borrow_mut().apply(op, operands, results),
+            None => report.compute(operands, results, &self.cache.functions),
+        })
     }
 
     fn storage(&self, parameter: usize) -> Option<&dyn Storage> {
@@ -191,7 +196,15 @@ pub(crate) fn run<F: Framework>(
             entry.retire();
         },
     )?;
-    let host = Caller { cache, compiled, arguments, is_cancelled, timer, failure: OnceCell::new() };
+    let host = Caller {
+        cache,
+        compiled,
+        arguments,
+        is_cancelled,
+        timer,
+        failure: OnceCell::new(),
+        piles: RefCell::default(),
+    };
     let targets: Vec<_> = results.iter().map(Tensor::data).collect();
     // SAFETY: as above. Each result is new, or is its parameter: a locked variable's unshared buffer.
     unsafe { compiled.executable.run(&*preparation.prepared, &addresses, &targets, &host) }?;
@@ -219,6 +232,9 @@ pub(crate) fn run<F: Framework>(
         Output::Argument(index) => share(arguments.tensors[index], cache.settings.has_ref_vars),
         Output::Variable(index) => {
             share(locked.tensor(index), arguments.variable(index).is_some_and(Variable::copies_on_read))
+        }
+        Output::Pile { top, ref element } => {
+            Ok(host.piles.borrow().to_list(integer(top, 0) as usize, element))
         }
         Output::List { elements, length } => {
             unstack(&results[elements], &types[elements], integer(length, 0) as usize)

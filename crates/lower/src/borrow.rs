@@ -2,7 +2,7 @@
 //!
 //! The function then stays whole, loops included, and the node's results are exactly eager's.
 
-use xlarun_hlo::{DType, Op, TensorType};
+use xlarun_hlo::TensorType;
 use xlarun_proto::Status;
 
 use crate::XlaInput;
@@ -43,12 +43,9 @@ impl<'a> Call<'a, '_> {
         let results = typed.map(|(index, dims)| Ok(TensorType::new(self.output_dtype(index)?, dims)));
         let results = results.collect::<Result<_>>()?;
 
-        let sound = self.is_sound().unwrap_or(self.scalar(DType::Pred, 1.0));
         let operands = self.inputs(0..symbols.len())?;
-        let index = self.add_report(Status::internal("a kernel failed"), Action::Compute(node));
-        let mut outputs = sound.apply_many(Op::Foreign { label: index.to_string(), results }, &operands);
-        self.note_failure(outputs.remove(0), index);
+
         self.lowering.note_borrowed(refusal);
-        Ok(outputs)
+        Ok(self.call_host(Action::Compute(node), &operands, results))
     }
 }

@@ -196,7 +196,7 @@ impl<'a> Call<'a, '_> {
     }
 
     /// Fails the call with the report at `index` if the scalar `bad` holds.
-    pub(crate) fn note_failure(&mut self, bad: Expr<'a>, index: usize) {
+    fn note_failure(&mut self, bad: Expr<'a>, index: usize) {
         let mut failure = bad.select(self.scalar(DType::S32, index as f64), NO_FAILURE);
         if let Some(earlier) = self.lowering.read(Cell::Failure) {
             failure = failure.min(self.load(earlier));
@@ -220,7 +220,21 @@ impl<'a> Call<'a, '_> {
         index
     }
 
-    pub(crate) fn add_report(&mut self, summary: Status, action: Action) -> usize {
+    /// Has the host compute `results`, unless a check has failed. Its own failure counts as one.
+    pub(crate) fn call_host(
+        &mut self,
+        action: Action,
+        operands: &[Expr<'a>],
+        results: Vec<TensorType>,
+    ) -> Vec<Expr<'a>> {
+        let sound = self.is_sound().unwrap_or(self.scalar(DType::Pred, 1.0));
+        let index = self.add_report(Status::internal("the host failed"), action);
+        let mut outputs = sound.apply_many(Op::Foreign { label: index.to_string(), results }, operands);
+        self.note_failure(outputs.remove(0), index);
+        outputs
+    }
+
+    fn add_report(&mut self, summary: Status, action: Action) -> usize {
         self.lowering.reports.push(Report { summary, action });
         self.lowering.reports.len() - 1
     }

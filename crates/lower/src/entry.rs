@@ -168,6 +168,10 @@ impl Lowering<'_> {
             Tree::List(_) if let Some(index) = arguments.iter().position(|argument| argument == item) => {
                 Ok(Output::Argument(index))
             }
+            Tree::Pile(pile) => {
+                let element = pile.element_type().unwrap_or(TensorType::scalar(pile.dtype));
+                Ok(Output::Pile { top: results.add(self.value(pile.top)), element })
+            }
             Tree::List(list) => {
                 let rows = |element: &TensorType| {
                     TensorType::new(element.dtype, [&[list.capacity], &element.dims[..]].concat())

@@ -249,6 +249,7 @@ impl Lowering<'_> {
         let builder = self.builder();
         match (item, layout) {
             (&Tree::Tensor(symbol), _) => values.push(self.value(symbol)),
+            (Tree::Pile(pile), _) => values.push(self.value(pile.top)),
             (Tree::Absent, _) => {
                 values.extend(layout.leaves().iter().map(|ty| builder.borrow_mut().full(ty, 0.0)))
             }

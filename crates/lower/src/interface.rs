@@ -101,7 +101,7 @@ pub enum Parameter {
     Stream(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Output {
     Result(usize),
     Argument(usize),
@@ -111,6 +111,11 @@ pub enum Output {
     List {
         elements: usize,
         length: usize,
+    },
+    /// The list that the host holds under the number in the result `top`.
+    Pile {
+        top: usize,
+        element: TensorType,
     },
 }
 

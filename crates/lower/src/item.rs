@@ -28,6 +28,7 @@ pub enum Tree<Leaf> {
     /// The output of a nested `XlaCompile` of this function.
     Key(String),
     List(Box<List<Leaf>>),
+    Pile(Box<Pile<Leaf>>),
     Optional(Vec<Self>),
     /// The elements of a list to which only this constant has been pushed.
     Repeated(Literal),
@@ -46,6 +47,25 @@ pub struct List<Leaf> {
     pub elements: Tree<Leaf>,
 }
 
+/// A list with no bound.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pile<Leaf> {
+    pub dtype: DType,
+    /// The host's number for its last element.
+    pub top: Leaf,
+    /// A tensor, a repeated constant, or absent.
+    pub element: Layout,
+}
+
+impl<Leaf> Pile<Leaf> {
+    pub fn element_type(&self) -> Option<TensorType> {
+        match &self.element {
+            Tree::Tensor(ty) | Tree::Repeated(Literal { ty, .. }) => Some(ty.clone()),
+            _ => None,
+        }
+    }
+}
+
 impl<Leaf> Tree<Leaf> {
     pub fn map<New>(&self, change: &mut dyn FnMut(&Leaf) -> New) -> Tree<New> {
         match self {
@@ -55,6 +75,11 @@ impl<Leaf> Tree<Leaf> {
                 capacity: list.capacity,
                 length: list.length.as_ref().map(&mut *change),
                 elements: list.elements.map(change),
+            })),
+            Self::Pile(pile) => Tree::Pile(Box::new(Pile {
+                dtype: pile.dtype,
+                top: change(&pile.top),
+                element: pile.element.clone(),
             })),
             Self::Optional(parts) => Tree::Optional(parts.iter().map(|part| part.map(change)).collect()),
             Self::Masked(rows, mask) => Tree::Masked(*rows, *mask),
@@ -94,6 +119,14 @@ impl Layout {
                 .map(|(left, right)| left.join(right))
                 .collect::<Option<_>>()
                 .map(Self::Optional),
+            (Self::Pile(left), Self::Pile(right))
+                if left.element_type().zip(right.element_type()).is_none_or(|(x, y)| x == y) =>
+            {
+                Some(Self::Pile(Box::new(Pile {
+                    element: left.element.join(&right.element)?,
+                    ..(**left).clone()
+                })))
+            }
             (Self::List(left), Self::List(right)) if left.capacity == right.capacity => {
                 let length = left.length.clone().or(right.length.clone());
                 let elements = left.elements.join(&right.elements)?;

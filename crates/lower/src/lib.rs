@@ -27,6 +27,6 @@ mod walk;
 
 pub use entry::lower;
 pub use interface::*;
-pub use report::Report;
+pub use report::{PileOp, Report};
 pub use support::is_ordered;
 pub use tensors::{data_type, dtype, known_dims, to_proto};

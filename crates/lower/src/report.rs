@@ -31,6 +31,14 @@ pub(crate) enum Action {
     Run(HostValue),
     /// Has this node's kernel compute the results of an `Op::Foreign`.
     Compute(Vec<u8>),
+    Pile(PileOp),
+}
+
+/// An `Op::Foreign` on a list with no bound.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum PileOp {
+    Push,
+    Pop,
 }
 
 /// A tensor that the host computes.
@@ -56,8 +64,12 @@ impl Report {
         match &self.action {
             Action::Fail(Some(describe)) => Err(Status::new(self.summary.code, describe(tensors))),
             Action::Run(value) => value.compute(tensors, kernels).map(drop),
-            Action::Fail(None) | Action::Compute(_) => Err(self.summary.clone()),
+            Action::Fail(None) | Action::Compute(_) | Action::Pile(_) => Err(self.summary.clone()),
         }
+    }
+
+    pub fn pile_op(&self) -> Option<PileOp> {
+        if let Action::Pile(op) = self.action { Some(op) } else { None }
     }
 
     /// Fills the results of an `Op::Foreign`, or returns its kernel's error.

@@ -4,6 +4,7 @@ use xlarun_hlo::{DType, Op, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::{check_indices, take};
+use super::piles;
 use crate::call::{Call, size};
 use crate::constants::SMALL;
 use crate::expr::Expr;
@@ -25,9 +26,7 @@ pub fn entry(op: &str) -> Option<Entry> {
             Ok(vec![wrap(List { dtype, capacity, length: None, elements })])
         },
         "EmptyTensorList" => |c| {
-            let Ok(capacity) = size(c.int(1)?) else {
-                return unsupported("the list has no bound: give its loop maximum_iterations");
-            };
+            let Ok(capacity) = size(c.int(1)?) else { return piles::empty(c) };
             let length = Some(c.lowering.define(c.scalar(DType::S32, 0.0).value));
             Ok(vec![wrap(List {
                 dtype: dtype(c.node.dtype("element_dtype")),
@@ -103,6 +102,9 @@ pub fn entry(op: &str) -> Option<Entry> {
         },
         "TensorListPushBack" => push,
         "TensorListPopBack" => |c| {
+            if let [Tree::Pile(pile), ..] = c.inputs {
+                return piles::pop(c, pile);
+            }
             let list = list(c)?;
             let last = length(c, &list) - 1.0;
             if c.outside(last, 0, i64::MAX).is_some() {
@@ -140,6 +142,7 @@ fn wrap(list: List<Symbol>) -> Item {
 fn list(c: &Call) -> Result<List<Symbol>> {
     match c.inputs.first() {
         Some(Tree::List(list)) => Ok((**list).clone()),
+        Some(Tree::Pile(_)) => unsupported("the list has no bound: give its loop maximum_iterations"),
         _ => unsupported("its list is held by TensorFlow"),
     }
 }
@@ -229,7 +232,8 @@ fn get<'a>(c: &mut Call<'a, '_>, list: &List<Symbol>, index: Expr<'a>, shape_inp
 }
 
 fn set<'a>(c: &mut Call<'a, '_>, list: List<Symbol>, index: Expr<'a>, input: usize) -> Result<List<Symbol>> {
-    let Some(item) = c.inputs.get(input).filter(|item| !matches!(item, Tree::Text(_) | Tree::Opaque(_)))
+    let Some(item) =
+        c.inputs.get(input).filter(|item| !matches!(item, Tree::Text(_) | Tree::Opaque(_) | Tree::Pile(_)))
     else {
         return unsupported("its element is not a tensor of numbers");
     };
@@ -254,6 +258,9 @@ fn set<'a>(c: &mut Call<'a, '_>, list: List<Symbol>, index: Expr<'a>, input: usi
 }
 
 fn push(c: &mut Call) -> Result<Vec<Item>> {
+    if let [Tree::Pile(pile), ..] = c.inputs {
+        return piles::push(c, pile);
+    }
     let mut list = list(c)?;
     if list.length.is_none() {
         return unsupported("the list may grow");

@@ -9,6 +9,7 @@ mod gather;
 mod lists;
 mod matrices;
 mod normalise;
+mod piles;
 mod random;
 mod reductions;
 mod resize;
