@@ -188,10 +188,7 @@ def test_a_loop_with_no_bound(limit, tape_is_inside):
         return tape.gradient(y, [x, weights], unconnected_gradients="zero")
 
     x = noise(2, 3)
-    if tape_is_inside:
-        got = xlarun.jit(lambda x: gradients(grow, x))(x)
-    else:
-        got = gradients(xlarun.jit(grow), x)
+    got = xlarun.jit(lambda x: gradients(grow, x))(x) if tape_is_inside else gradients(xlarun.jit(grow), x)
     assert_same(got, gradients(grow, x), slack=10)
 
 
