@@ -74,3 +74,28 @@ def test_the_error_is_eagers(function):
 def test_floor_division_by_a_constant_power_of_two(dtype):
     x = tf.constant([dtype.min, -9, -8, -1, 0, 7, 8, dtype.max], dtype)
     check(lambda x: [(x // divisor, x % divisor) for divisor in (1, 8, 64, -8)], x)
+
+
+ODD = tf.constant([0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.5, 1e4, 1e30, inf, -inf, nan])
+PAIRS = [tf.reshape(axis, [-1]) for axis in tf.meshgrid(ODD, ODD)]
+PIXELS = tf.reshape(tf.stack([*PAIRS, PAIRS[0][::-1]], -1), [1, 12, 12, 3])
+ON_ODD_VALUES = {
+    "igamma": (tf.math.igamma, *PAIRS),
+    "igammac_float64": (tf.math.igammac, *tf.cast(PAIRS, tf.float64)),
+    "zeta": (tf.math.zeta, *PAIRS),
+    "polygamma": (tf.math.polygamma, *PAIRS),
+    "betainc": (lambda a, x: tf.math.betainc(a, 2.0, x), *PAIRS),
+    "acosh_on_its_cut": (tf.acosh, tf.complex(*PAIRS)),
+    "running_logsumexp": (tf.math.cumulative_logsumexp, tf.stack(PAIRS)),
+    "rgb_to_hsv": (tf.image.rgb_to_hsv, PIXELS),
+    "hue": (lambda x: tf.image.adjust_hue(x, 0.3), PIXELS),
+    "local_response": (lambda x: tf.nn.lrn(x, 1), PIXELS),
+    "max_pool_3d": (lambda x: tf.nn.max_pool3d(x[None], [1, 2, 2], 1, "SAME"), PIXELS),
+    "max_pool_of_channels": (lambda x: tf.nn.max_pool(x, [1, 1, 1, 3], [1, 1, 1, 3], "VALID"), PIXELS),
+    "scatter_max": (lambda x, y: tf.tensor_scatter_nd_max(x, tf.range(144)[:, None], y), *PAIRS),
+}
+
+
+@pytest.mark.parametrize("name", ON_ODD_VALUES)
+def test_values_outside_an_ops_ordinary_domain(name):
+    check(*ON_ODD_VALUES[name], fallback=True)

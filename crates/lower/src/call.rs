@@ -23,7 +23,15 @@ pub struct Call<'a, 'l> {
     pub inputs: &'a [Item],
 }
 
+pub type Lower = for<'a> fn(&mut Call<'a, '_>) -> Result<Vec<Expr<'a>>>;
+
 impl<'a> Call<'a, '_> {
+    /// Lowers the same node on other inputs.
+    pub fn with_inputs(&mut self, inputs: &[Item], lower: Lower) -> Result<Vec<Expr<'a>>> {
+        let call = &mut Call { lowering: self.lowering, builder: self.builder, node: self.node, inputs };
+        let values: Vec<_> = lower(call)?.iter().map(|output| output.value).collect();
+        Ok(values.into_iter().map(|value| self.expr(value)).collect())
+    }
     pub fn expr(&self, value: Value) -> Expr<'a> {
         Expr { builder: self.builder, value }
     }
@@ -227,7 +235,17 @@ impl<'a> Call<'a, '_> {
         operands: &[Expr<'a>],
         results: Vec<TensorType>,
     ) -> Vec<Expr<'a>> {
-        let sound = self.is_sound().unwrap_or(self.scalar(DType::Pred, 1.0));
+        self.call_host_if(self.scalar(DType::Pred, 1.0), action, operands, results)
+    }
+
+    pub(crate) fn call_host_if(
+        &mut self,
+        when: Expr<'a>,
+        action: Action,
+        operands: &[Expr<'a>],
+        results: Vec<TensorType>,
+    ) -> Vec<Expr<'a>> {
+        let sound = self.is_sound().map_or(when, |sound| sound & when);
         let index = self.add_report(Status::internal("the host failed"), action);
         let mut outputs = sound.apply_many(Op::Foreign { label: index.to_string(), results }, operands);
         self.note_failure(outputs.remove(0), index);

@@ -6,6 +6,7 @@ mod arithmetic;
 mod checks;
 mod factor;
 mod gather;
+mod irregular;
 mod lists;
 mod matrices;
 mod normalise;
@@ -23,7 +24,7 @@ mod windows;
 
 use xlarun_hlo::DType;
 
-use crate::call::Call;
+use crate::call::{Call, Lower};
 use crate::expr::Expr;
 use crate::frame::Result;
 use crate::item::Item;
@@ -35,7 +36,7 @@ pub enum Entry {
     Unary(for<'a> fn(Expr<'a>) -> Expr<'a>),
     Binary(for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>),
     One(for<'a> fn(&mut Call<'a, '_>) -> Result<Expr<'a>>),
-    Many(for<'a> fn(&mut Call<'a, '_>) -> Result<Vec<Expr<'a>>>),
+    Many(Lower),
     /// An op whose inputs or outputs need not be tensors.
     Items(fn(&mut Call) -> Result<Vec<Item>>),
 }
@@ -60,6 +61,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         normalise::entry,
         special::entry,
         validated::entry,
+        irregular::entry,
     ];
     sections.iter().find_map(|section| section(op))
 }

@@ -3,6 +3,7 @@
 use xlarun_hlo::{BinaryOp, DType, Op, Padding, WindowAxis};
 
 use super::Entry::{self, *};
+use super::irregular::where_ordinary;
 use crate::call::{Call, axis_of, size};
 use crate::expr::Expr;
 use crate::frame::Result;
@@ -11,7 +12,7 @@ pub fn entry(op: &str) -> Option<Entry> {
     Some(match op {
         "FusedBatchNorm" | "FusedBatchNormV2" | "FusedBatchNormV3" => Many(normalise),
         "FusedBatchNormGrad" | "FusedBatchNormGradV2" | "FusedBatchNormGradV3" => Many(gradient),
-        "LRN" => One(local_response),
+        "LRN" => Many(|c| where_ordinary(c, |_, x| x.is_finite(), |c| Ok(vec![local_response(c)?]))),
         _ => return None,
     })
 }

@@ -4,6 +4,7 @@ use xlarun_hlo::BinaryOp::{self, *};
 use xlarun_hlo::{DType, Literal, Op, Padding, UnaryOp};
 
 use super::Entry::{self, *};
+use super::irregular::where_ordinary;
 use crate::call::{Call, axis_of, size};
 use crate::expr::Expr;
 use crate::frame::{Result, invalid};
@@ -27,7 +28,9 @@ pub fn entry(op: &str) -> Option<Entry> {
         "ArgMin" => One(|c| arg_extreme(c, Minimum)),
         "Cumsum" => One(|c| scan(c, Add)),
         "Cumprod" => One(|c| scan(c, Multiply)),
-        "CumulativeLogsumexp" => One(running_logsumexp),
+        "CumulativeLogsumexp" => {
+            Many(|c| where_ordinary(c, |_, x| x.lt(f64::INFINITY), |c| Ok(vec![running_logsumexp(c)?])))
+        }
         "TopKV2" => Many(|c| Ok(c.input(0)?.apply_many(Op::TopK(size(c.int(1)?)?), &[]))),
         "LowerBound" => One(|c| search(c, |edge, value| edge.lt(value))),
         "UpperBound" => One(|c| search(c, |edge, value| !value.lt(edge))),

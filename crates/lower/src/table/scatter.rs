@@ -30,7 +30,8 @@ pub fn entry(op: &str) -> Option<Entry> {
         | "TensorScatterMax" => One(|c| {
             let (x, indices) = (c.input(0)?, c.input(1)?);
             let (indexing, indices) = vectors(c, indices, x)?;
-            scatter(x, indexing, indices, c.input(2)?, combiner(c))
+            let updates = updates_of(c)?;
+            scatter(x, indexing, indices, updates, combiner(c))
         }),
         "ResourceScatterNdUpdate"
         | "ResourceScatterNdAdd"
@@ -66,6 +67,14 @@ fn combiner(c: &Call) -> Option<BinaryOp> {
     by_suffix.into_iter().find(|(suffix, _)| c.node.op().ends_with(suffix)).map(|(_, op)| op)
 }
 
+/// Eager's maximum by index vectors passes over an update that is NaN.
+fn updates_of<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    let updates = c.input(2)?;
+    let skips_nan =
+        matches!(c.node.op(), "TensorScatterMax" | "ResourceScatterNdMax") && updates.dtype().is_float();
+    Ok(if skips_nan { updates.eq(updates).select(updates, f64::NEG_INFINITY) } else { updates })
+}
+
 fn scatter<'a>(
     x: Expr<'a>,
     indexing: Indexing,
@@ -95,7 +104,7 @@ fn vectors<'a>(c: &mut Call<'a, '_>, indices: Expr<'a>, x: Expr<'a>) -> Result<(
 }
 
 fn into_variable<'a>(c: &mut Call<'a, '_>) -> Result<Vec<Expr<'a>>> {
-    let (cell, indices, mut updates) = (c.variable(0)?, c.input(1)?, c.input(2)?);
+    let (cell, indices, mut updates) = (c.variable(0)?, c.input(1)?, updates_of(c)?);
     let x = c.read(cell);
     let (indexing, indices) = if c.node.op().contains("Nd") {
         vectors(c, indices, x)?

@@ -7,9 +7,10 @@ use xlarun_hlo::DType;
 use xlarun_hlo::UnaryOp::{Expm1, Log1p, Sin};
 
 use super::Entry::{self, *};
+use super::irregular::{is_off_the_axes, where_ordinary};
 use crate::call::Call;
 use crate::expr::Expr;
-use crate::frame::{Result, Stop};
+use crate::frame::Result;
 
 /// Above this, one added to a number's square is lost.
 const HUGE: f64 = 1e9;
@@ -44,7 +45,11 @@ pub fn entry(op: &str) -> Option<Entry> {
 
 fn real<'a>(c: &mut Call<'a, '_>, function: fn(Expr<'a>) -> Expr<'a>) -> Result<Expr<'a>> {
     let x = c.input(0)?;
-    if x.dtype().is_float() { Ok(function(x.widen())) } else { Err(Stop::Delegate) }
+    if x.dtype().is_float() {
+        Ok(function(x.widen()))
+    } else {
+        Ok(where_ordinary(c, |_, z| is_off_the_axes(z), |c| c.delegate())?[0])
+    }
 }
 
 fn cosine_from_sine(x: Expr) -> Expr {

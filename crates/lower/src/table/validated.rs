@@ -32,16 +32,6 @@ pub fn entry(op: &str) -> Option<Entry> {
             let is_reversed = c.input(1)?.gt(c.input(2)?);
             delegate_unless(c, c.node.flag("range_given").then_some(is_reversed))
         }),
-        "Igamma" => Many(|c| {
-            let (a, x) = (c.input(0)?, c.input(1)?);
-            let vanishes = a.eq(f64::INFINITY) & x.is_finite() & x.ge(0.0);
-            Ok(c.delegate()?.into_iter().map(|share| (!vanishes).select(share, 0.0)).collect())
-        }),
-        "Betainc" => Many(|c| {
-            let (a, b, x) = (c.input(0)?, c.input(1)?, c.input(2)?);
-            let is_complete = a.eq(0.0) & b.gt(0.0) & x.gt(0.0) & x.le(1.0);
-            Ok(c.delegate()?.into_iter().map(|share| (!is_complete).select(share, 1.0)).collect())
-        }),
         "InTopKV2" => Many(|c| {
             let is_finite = c.ranked::<2>(0)?.0.is_finite().reduce(BinaryOp::And, &[1]);
             Ok(c.delegate()?.into_iter().map(|is_among| is_among & is_finite).collect())

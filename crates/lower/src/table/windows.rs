@@ -22,20 +22,13 @@ pub fn entry(op: &str) -> Option<Entry> {
         }),
         "Conv2DBackpropInput" => One(input_gradient),
         "Conv2DBackpropFilter" => One(filter_gradient),
-        "MaxPool" => One(|c| {
-            let (x, input) = c.ranked(0)?;
-            let &[1, rows, columns, 1] = c.node.ints("ksize") else { return Err(Stop::Delegate) };
-            let ([rows, columns], unit) =
-                (window(c.node, input, &[size(rows)?, size(columns)?])?, WindowAxis::new(1, 1));
-            let dtype = x.dtype();
-            let combine = c.builder.borrow_mut().combiner(BinaryOp::Maximum, dtype);
-            let op = Op::ReduceWindow { window: vec![unit, rows, columns, unit], combine };
+        "MaxPool" | "MaxPoolV2" | "MaxPool3D" => Many(|c| {
             // Eager starts from the least finite number, and passes over NaN.
-            let least = c.constant(Literal::from_bits(
-                dtype,
-                Literal::lowest(dtype).bits(0) - u64::from(dtype.is_float()),
-            ));
-            Ok(x.gt(least).select(x, least).apply(op, &[least]))
+            let (x, mut inputs) = (c.input(0)?, c.inputs.to_vec());
+            let lowest = Literal::lowest(x.dtype()).bits(0);
+            let least = c.constant(Literal::from_bits(x.dtype(), lowest - u64::from(x.dtype().is_float())));
+            inputs[0] = c.item(x.gt(least).select(x, least));
+            c.with_inputs(&inputs, |c| max_pool(c).map_or_else(|_| c.delegate(), |pooled| Ok(vec![pooled])))
         }),
         "ExtractImagePatches" => One(patches),
         _ => return None,
@@ -72,6 +65,16 @@ fn window(node: &Node, input: [usize; 4], sizes: &[usize]) -> Result<[WindowAxis
         Ok(WindowAxis { size, stride, dilation, padding: Padding { low, high, interior: 0 } })
     };
     Ok([along(1)?, along(2)?])
+}
+
+fn max_pool<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    let (x, input) = c.ranked(0)?;
+    let &[1, rows, columns, 1] = c.node.ints("ksize") else { return Err(Stop::Delegate) };
+    let ([rows, columns], unit) =
+        (window(c.node, input, &[size(rows)?, size(columns)?])?, WindowAxis::new(1, 1));
+    let (dtype, window) = (x.dtype(), vec![unit, rows, columns, unit]);
+    let combine = c.builder.borrow_mut().combiner(BinaryOp::Maximum, dtype);
+    Ok(x.apply(Op::ReduceWindow { window, combine }, &[c.constant(Literal::lowest(dtype))]))
 }
 
 /// Copies each tap. A convolution with ones and zeros would spread infinities as NaN.
