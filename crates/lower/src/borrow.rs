@@ -2,13 +2,12 @@
 //!
 //! The function then stays whole, loops included, and the node's results are exactly eager's.
 
-use xlarun_hlo::TensorType;
+use xlarun_hlo::{Expr, TensorType};
 use xlarun_proto::Status;
 
 use crate::XlaInput;
 use crate::call::Call;
 use crate::constants::{Constancy, SMALL};
-use crate::expr::Expr;
 use crate::frame::{Result, Stop};
 use crate::report::Action;
 use crate::support::can_evaluate;

@@ -4,12 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use xlarun_graph::Node;
-use xlarun_hlo::{Builder, DType, Literal, Op, TensorType, Value};
+use xlarun_hlo::{Builder, DType, Expr, Literal, Op, TensorType, Value};
 use xlarun_proto::Status;
 
 use crate::Argument;
 use crate::constants::{Constancy, Origin};
-use crate::expr::Expr;
 use crate::frame::{Cell, Lowering, NO_FAILURE, Result, invalid, unsupported};
 use crate::item::{Item, Symbol, Tree};
 use crate::ranges::range_of;

@@ -4,12 +4,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use xlarun_hlo::import::import;
-use xlarun_hlo::{Computation, Literal};
+use xlarun_hlo::{Computation, Expr, Literal};
 
 use crate::XlaInput;
 use crate::call::Call;
 use crate::constants::SMALL;
-use crate::expr::Expr;
 use crate::frame::{Result, Stop, unsupported};
 use crate::item::Tree;
 

@@ -12,7 +12,7 @@ mod constants;
 mod counters;
 mod delegate;
 mod entry;
-mod expr;
+
 mod frame;
 mod interface;
 mod item;

@@ -2,11 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use xlarun_graph::{Function, Source};
-use xlarun_hlo::{BinaryOp, Builder, Comparison, DType, Literal, Op, TensorType, Value};
+use xlarun_hlo::{BinaryOp, Builder, Comparison, DType, Expr, Literal, Op, TensorType, Value};
 
 use crate::call::Call;
 use crate::counters::Counters;
-use crate::expr::Expr;
 use crate::frame::{Cell, Closed, Input, Lowering, NO_FAILURE, Result, invalid, unsupported};
 use crate::item::{Item, Layout, Symbol, Tree};
 use crate::ranges::{Range, range_of};

@@ -6,11 +6,10 @@
 //! function is then lowered again with `Where` left to TensorFlow.
 
 use xlarun_graph::Node;
-use xlarun_hlo::{BinaryOp, DType, Literal};
+use xlarun_hlo::{BinaryOp, DType, Expr, Literal};
 
 use crate::call::{Call, axis_of};
 use crate::constants::{Constancy, SMALL};
-use crate::expr::Expr;
 use crate::frame::{Lowering, Result, unsupported};
 use crate::item::{Item, Symbol, Tree};
 use crate::table::{self, Entry};

@@ -1,12 +1,10 @@
 //! XLA's generator of random bits.
 
-use std::cell::RefCell;
-
 use xlarun_proto::Status;
 use xlarun_proto::xla::{HloInstructionProto, RandomAlgorithm};
 
 use super::{Result, leaves};
-use crate::passes::expression::Expression;
+use crate::expr::{Expr, Lent};
 use crate::{BinaryOp, Builder, Comparison, DType, Distribution, Op, TensorType, Value};
 
 /// The next state, and the bits. A state is a key and then a counter.
@@ -52,8 +50,8 @@ fn three_fry(b: &mut Builder, state: Value, ty: &TensorType) -> Vec<Value> {
     let next_state = b.push(Op::Concatenate(0), &[key, next]);
     let [key, first] = [key, first].map(|word| b.broadcast(word, &[count], &[0]));
 
-    let shared = RefCell::new(b);
-    let [key, first, indices] = [key, first, indices].map(|value| Expression::new(&shared, value));
+    let lent = Lent::new(b);
+    let [key, first, indices] = [key, first, indices].map(|value| lent.expr(value));
     let [low, high] = three_fry_rounds(key, first + indices);
     let bits = match is_wide {
         true => low.convert(DType::U64) | (high.convert(DType::U64) << 32.0),
@@ -69,15 +67,14 @@ fn three_fry(b: &mut Builder, state: Value, ty: &TensorType) -> Vec<Value> {
 }
 
 /// Threefry 2x32 with twenty rounds, on the halves of 64-bit words.
-fn three_fry_rounds<'s, 'a>(key: Expression<'s, 'a>, counter: Expression<'s, 'a>) -> [Expression<'s, 'a>; 2] {
+fn three_fry_rounds<'a>(key: Expr<'a>, counter: Expr<'a>) -> [Expr<'a>; 2] {
     const ROTATIONS: [[f64; 4]; 2] = [[13.0, 15.0, 26.0, 6.0], [17.0, 29.0, 16.0, 24.0]];
     let [[first, second], [x, y]] =
         [key, counter].map(|wide| [wide, wide >> 32.0].map(|half| half.convert(DType::U32)));
     let keys = [first, second, first ^ second ^ f64::from(0x1bd1_1bda)];
     (1..=5).fold([x + first, y + second], |words, block| {
-        let mix = |[x, y]: [Expression<'s, 'a>; 2], &bits: &f64| {
-            [x + y, ((y << bits) | (y >> (32.0 - bits))) ^ (x + y)]
-        };
+        let mix =
+            |[x, y]: [Expr<'a>; 2], &bits: &f64| [x + y, ((y << bits) | (y >> (32.0 - bits))) ^ (x + y)];
         let [x, y] = ROTATIONS[(block - 1) % 2].iter().fold(words, mix);
         [x + keys[block % 3], y + keys[(block + 1) % 3] + block as f64]
     })

@@ -4,7 +4,7 @@ mod across_turns;
 mod complex;
 mod counted_loops;
 mod decompose;
-pub(crate) mod expression;
+
 mod replay;
 mod select_and_scatter;
 mod simplify;

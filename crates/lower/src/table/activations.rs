@@ -1,11 +1,10 @@
 //! Activations, their gradients, and softmax with its losses.
 
 use xlarun_hlo::UnaryOp::{Expm1, Log1p, Logistic, Tanh};
-use xlarun_hlo::{BinaryOp, DType, Indexing, Op};
+use xlarun_hlo::{BinaryOp, DType, Expr, Indexing, Op, broadcast_dims};
 
 use super::Entry::{self, *};
 use crate::call::{Call, axis_of};
-use crate::expr::{Expr, broadcast_dims};
 use crate::frame::{Result, invalid};
 use crate::tensors::integers;
 

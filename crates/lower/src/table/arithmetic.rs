@@ -2,11 +2,10 @@
 
 use xlarun_hlo::BinaryOp::*;
 use xlarun_hlo::UnaryOp::*;
-use xlarun_hlo::{BinaryOp, DType};
+use xlarun_hlo::{BinaryOp, DType, Expr, broadcast_dims};
 
 use super::Entry::{self, *};
 use crate::call::Call;
-use crate::expr::{Expr, broadcast_dims};
 use crate::frame::{Result, Stop, invalid};
 
 pub fn entry(op: &str) -> Option<Entry> {

@@ -1,12 +1,11 @@
 //! Assertions and printing. TensorFlow's own kernels write the messages, on the host.
 
-use xlarun_hlo::{DType, TensorType};
+use xlarun_hlo::{DType, Expr, TensorType};
 use xlarun_proto::Status;
 
 use super::Entry::{self, *};
 use crate::call::Call;
 use crate::constants::{Constancy, Facts, Origin};
-use crate::expr::Expr;
 use crate::frame::{Result, unsupported};
 use crate::item::{Item, Tree};
 use crate::report::Action;

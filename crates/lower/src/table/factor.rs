@@ -2,13 +2,12 @@
 
 use std::cell::RefCell;
 
-use xlarun_hlo::{BinaryOp, Builder, DType, Op, Region, TensorType};
+use xlarun_hlo::{BinaryOp, Builder, DType, Expr, Op, Region, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::take;
 use super::reductions::position_of_extreme;
 use crate::call::Call;
-use crate::expr::Expr;
 use crate::frame::{Result, invalid, unsupported};
 
 /// TensorFlow's blocked kernel is faster on matrices with more rows than this.

@@ -1,11 +1,10 @@
 //! Gathers, and the checks of indices that they share with scatters.
 
-use xlarun_hlo::{Indexing, Op, strides};
+use xlarun_hlo::{Expr, Indexing, Op, strides};
 
 use super::Entry::{self, *};
 use super::listed;
 use crate::call::{Call, axis_of};
-use crate::expr::Expr;
 use crate::frame::{Result, invalid};
 use crate::tensors::integers;
 

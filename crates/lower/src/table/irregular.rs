@@ -1,10 +1,10 @@
 //! Ops whose lowerings agree with eager only on ordinary inputs. A call with any other runs TensorFlow's kernel.
 
+use xlarun_hlo::Expr;
 use xlarun_hlo::UnaryOp::{Imag, Real};
 
 use super::Entry::{self, *};
 use crate::call::{Call, Lower};
-use crate::expr::Expr;
 use crate::frame::Result;
 use crate::report::Action;
 

@@ -1,13 +1,12 @@
 //! TensorLists of a fixed capacity, held as their elements stacked.
 
-use xlarun_hlo::{DType, Op, TensorType};
+use xlarun_hlo::{DType, Expr, Op, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::{check_indices, take};
 use super::piles;
 use crate::call::{Call, size};
 use crate::constants::SMALL;
-use crate::expr::Expr;
 use crate::frame::{Result, invalid, unsupported};
 use crate::item::{Item, Layout, List, Symbol, Tree};
 use crate::tensors::{dtype, integers};

@@ -1,10 +1,9 @@
 //! Matrix products, and the factorisations that the IR keeps whole.
 
-use xlarun_hlo::{BinaryOp, DotAxes, Op, SliceAxis};
+use xlarun_hlo::{BinaryOp, DotAxes, Expr, Op, SliceAxis, broadcast_dims};
 
 use super::Entry::{self, *};
 use crate::call::Call;
-use crate::expr::{Expr, broadcast_dims};
 use crate::frame::{Result, Stop, invalid};
 
 pub fn entry(op: &str) -> Option<Entry> {

@@ -22,10 +22,9 @@ mod state;
 mod validated;
 mod windows;
 
-use xlarun_hlo::DType;
+use xlarun_hlo::{DType, Expr};
 
 use crate::call::{Call, Lower};
-use crate::expr::Expr;
 use crate::frame::Result;
 use crate::item::Item;
 

@@ -1,11 +1,10 @@
 //! Fused batch normalisation and its gradient, and local response normalisation.
 
-use xlarun_hlo::{BinaryOp, DType, Op, Padding, WindowAxis};
+use xlarun_hlo::{BinaryOp, DType, Expr, Op, Padding, WindowAxis};
 
 use super::Entry::{self, *};
 use super::irregular::where_ordinary;
 use crate::call::{Call, axis_of, size};
-use crate::expr::Expr;
 use crate::frame::Result;
 
 pub fn entry(op: &str) -> Option<Entry> {

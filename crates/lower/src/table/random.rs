@@ -1,11 +1,10 @@
 //! Philox random numbers, bit for bit those of TensorFlow's CPU kernels.
 
-use xlarun_hlo::{DType, Distribution, Op, TensorType};
+use xlarun_hlo::{DType, Distribution, Expr, Op, TensorType};
 
 use super::Entry::{self, *};
 use crate::call::Call;
 use crate::constants::{Constancy, Facts, Origin};
-use crate::expr::Expr;
 use crate::frame::{Cell, Result, invalid};
 use crate::{Advance, Parameter, Stream};
 

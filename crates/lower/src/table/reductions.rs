@@ -1,12 +1,11 @@
 //! Reductions, running reductions and searches.
 
 use xlarun_hlo::BinaryOp::{self, *};
-use xlarun_hlo::{DType, Literal, Op, Padding, UnaryOp};
+use xlarun_hlo::{DType, Expr, Literal, Op, Padding, UnaryOp};
 
 use super::Entry::{self, *};
 use super::irregular::where_ordinary;
 use crate::call::{Call, axis_of, size};
-use crate::expr::Expr;
 use crate::frame::{Result, invalid};
 
 pub fn entry(op: &str) -> Option<Entry> {

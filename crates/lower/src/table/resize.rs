@@ -1,12 +1,11 @@
 //! Image resizing and its gradients, one axis at a time, with the sample positions of eager's kernels.
 
 use xlarun_graph::Node;
-use xlarun_hlo::{BinaryOp, DType, Literal, TensorType};
+use xlarun_hlo::{BinaryOp, DType, Expr, Literal, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::take;
 use crate::call::Call;
-use crate::expr::Expr;
 use crate::frame::{Result, invalid};
 
 /// Eager's bicubic kernel rounds a position between two pixels to this many steps.

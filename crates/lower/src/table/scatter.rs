@@ -1,12 +1,11 @@
 //! Scatters into tensors and variables, and segment reductions.
 
 use xlarun_hlo::BinaryOp::{self, *};
-use xlarun_hlo::{Builder, DType, Indexing, Literal, Op, TensorType};
+use xlarun_hlo::{Builder, DType, Expr, Indexing, Literal, Op, TensorType};
 
 use super::Entry::{self, *};
 use super::gather::{check_indices, index_vectors};
 use crate::call::{Call, size};
-use crate::expr::Expr;
 use crate::frame::{Result, Stop, invalid};
 
 pub fn entry(op: &str) -> Option<Entry> {

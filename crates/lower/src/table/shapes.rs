@@ -1,11 +1,10 @@
 //! Ops that read shapes, and ops that rearrange or repeat whole tensors.
 
-use xlarun_hlo::{DType, Op, Padding};
+use xlarun_hlo::{DType, Expr, Op, Padding};
 
 use super::Entry::{self, *};
 use super::listed;
 use crate::call::{Call, axis_of, size};
-use crate::expr::Expr;
 use crate::frame::{Result, Stop, invalid};
 
 pub fn entry(op: &str) -> Option<Entry> {

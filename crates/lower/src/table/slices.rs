@@ -1,10 +1,9 @@
 //! Slices, their gradients, and assignments to them. An index may be computed at run time.
 
-use xlarun_hlo::{DType, Op, Padding, SliceAxis};
+use xlarun_hlo::{DType, Expr, Op, Padding, SliceAxis};
 
 use super::Entry::{self, *};
 use crate::call::{Call, size};
-use crate::expr::Expr;
 use crate::frame::{Result, invalid};
 use crate::tensors::integers;
 

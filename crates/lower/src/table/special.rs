@@ -3,13 +3,12 @@
 use std::f64::consts::{LN_2, PI};
 
 use xlarun_hlo::BinaryOp::Atan2;
-use xlarun_hlo::DType;
 use xlarun_hlo::UnaryOp::{Expm1, Log1p, Sin};
+use xlarun_hlo::{DType, Expr};
 
 use super::Entry::{self, *};
 use super::irregular::{is_off_the_axes, where_ordinary};
 use crate::call::Call;
-use crate::expr::Expr;
 use crate::frame::Result;
 
 /// Above this, one added to a number's square is lost.

@@ -1,6 +1,6 @@
 //! Constants, identities, calls, control flow, optionals and whole variables.
 
-use xlarun_hlo::{DType, Literal, TensorType};
+use xlarun_hlo::{DType, Expr, Literal, TensorType};
 use xlarun_proto::tensorflow::DataType;
 
 use super::Entry::{self, *};
@@ -8,7 +8,6 @@ use super::{listed, truth};
 use crate::branches::{lower_case, lower_if};
 use crate::call::Call;
 use crate::constants::{Constancy, Facts, Origin, SMALL};
-use crate::expr::Expr;
 use crate::frame::{Result, invalid, unsupported};
 use crate::item::{Item, Tree};
 use crate::loops::lower_while;

@@ -1,11 +1,10 @@
 //! Ops that `XlaCompiler` lowers well, but without the checks or the treatment of NaN that eager has.
 
-use xlarun_hlo::{BinaryOp, DType};
+use xlarun_hlo::{BinaryOp, DType, Expr};
 
 use super::Entry::{self, *};
 use super::scatter::add_along;
 use crate::call::Call;
-use crate::expr::Expr;
 use crate::frame::Result;
 
 pub fn entry(op: &str) -> Option<Entry> {

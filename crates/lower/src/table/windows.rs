@@ -1,11 +1,10 @@
 //! Convolutions, their gradients and max pooling, with channels last.
 
 use xlarun_graph::Node;
-use xlarun_hlo::{BinaryOp, Literal, Op, Padding, SliceAxis, WindowAxis};
+use xlarun_hlo::{BinaryOp, Expr, Literal, Op, Padding, SliceAxis, WindowAxis};
 
 use super::Entry::{self, *};
 use crate::call::{Call, size};
-use crate::expr::Expr;
 use crate::frame::{Result, Stop};
 
 pub fn entry(op: &str) -> Option<Entry> {

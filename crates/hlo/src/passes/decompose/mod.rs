@@ -2,11 +2,10 @@
 
 mod philox;
 
-use std::cell::RefCell;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use super::expression::Expression;
 use crate::Comparison::{Eq, Gt, Lt, Ne};
+use crate::expr::Lent;
 use crate::{
     BinaryOp, Builder, Computation, DType, Elementwise, Op, Padding, TensorType, TypeError, UnaryOp, Value,
     WindowAxis,
@@ -166,14 +165,14 @@ fn top_k(b: &mut Builder, x: Value, k: usize) -> Result<Vec<Value>, TypeError> {
 fn erfc(b: &mut Builder, x: Value) -> Value {
     let dtype = b.dtype(x);
     let (wide, threshold, depth) = if dtype == DType::F64 { (dtype, 1.5, 48) } else { (DType::F32, 1.0, 20) };
-    let shared = RefCell::new(b);
-    let x = Expression::new(&shared, x).convert(wide);
+    let lent = Lent::new(b);
+    let x = lent.expr(x).convert(wide);
     let square = x * x;
     let fraction =
         (1..=depth).rev().map(f64::from).fold(square + (2.0 * f64::from(depth) + 0.5), |deeper, n| {
-            square + (2.0 * n - 1.5) - x.constant(n * (n - 0.5)) / deeper
+            square + (2.0 * n - 1.5) - x.full(n * (n - 0.5)) / deeper
         });
     let tail = (x * (-square).unary(UnaryOp::Exp) * (FRAC_2_SQRT_PI / 2.0) / fraction)
-        .except(x.is(Eq, f64::INFINITY), 0.0);
-    tail.except(x.is(Lt, threshold), x.constant(1.0) - x.unary(UnaryOp::Erf)).convert(dtype).value
+        .except(x.compare(Eq, f64::INFINITY), 0.0);
+    tail.except(x.compare(Lt, threshold), x.full(1.0) - x.unary(UnaryOp::Erf)).convert(dtype).value
 }

@@ -1,11 +1,10 @@
 //! TensorFlow's random streams as elementwise ops on a matrix of counters: a row for each group of elements.
 
-use std::cell::RefCell;
 use std::f64::consts::TAU;
 
 use crate::Comparison::{Eq, Lt};
 use crate::DType::*;
-use crate::passes::expression::Expression;
+use crate::expr::{Expr, Lent};
 use crate::{BinaryOp, Builder, DType, Distribution, Elementwise, Op, TensorType, UnaryOp, Value};
 
 /// The normal numbers that a group of truncated ones chooses from. Too few fit less than once in 10^14.
@@ -31,11 +30,10 @@ pub(super) fn sample(
     });
     let indices = [0, 1].map(|axis| b.iota(U64, &dims, axis));
 
-    let shared = RefCell::new(b);
-    let ([key, low, high], [group, draw]) =
-        (inputs.map(|x| Expression::new(&shared, x)), indices.map(|x| Expression::new(&shared, x)));
+    let lent = Lent::new(b);
+    let ([key, low, high], [group, draw]) = (inputs.map(|x| lent.expr(x)), indices.map(|x| lent.expr(x)));
     let sum = low + group * spacing as f64 + draw;
-    let words = words(key, sum, high + sum.is(Lt, low).convert(U64));
+    let words = words(key, sum, high + sum.compare(Lt, low).convert(U64));
     let held = if distribution == Distribution::Uniform || ty.dtype == F64 { ty.dtype } else { F32 };
     let mut members: Vec<_> = words.chunks(4 / size).map(|words| uniform(held, words)).collect();
     if distribution != Distribution::Uniform {
@@ -55,15 +53,11 @@ pub(super) fn sample(
 }
 
 /// Ten rounds of Philox 4x32.
-fn words<'s, 'a>(
-    key: Expression<'s, 'a>,
-    low: Expression<'s, 'a>,
-    high: Expression<'s, 'a>,
-) -> [Expression<'s, 'a>; 4] {
-    let halves = |wide: Expression<'s, 'a>| [wide, wide >> 32.0].map(|half| half.convert(U32));
+fn words<'a>(key: Expr<'a>, low: Expr<'a>, high: Expr<'a>) -> [Expr<'a>; 4] {
+    let halves = |wide: Expr<'a>| [wide, wide >> 32.0].map(|half| half.convert(U32));
     let ([first_key, second_key], [a, b], [c, d]) = (halves(key), halves(low), halves(high));
     (0..10u32).fold([a, b, c, d], |[a, b, c, d], round| {
-        let stepped = |key: Expression<'s, 'a>, step: u32| key + f64::from(round.wrapping_mul(step));
+        let stepped = |key: Expr<'a>, step: u32| key + f64::from(round.wrapping_mul(step));
         let [left_low, left_high] = halves(a.convert(U64) * f64::from(0xd251_1f53u32));
         let [right_low, right_high] = halves(c.convert(U64) * f64::from(0xcd9e_8d57u32));
         [
@@ -75,9 +69,9 @@ fn words<'s, 'a>(
     })
 }
 
-fn uniform<'s, 'a>(dtype: DType, words: &[Expression<'s, 'a>]) -> Expression<'s, 'a> {
+fn uniform<'a>(dtype: DType, words: &[Expr<'a>]) -> Expr<'a> {
     let join = |high: usize, low: usize| (words[high].convert(U64) << 32.0) | words[low].convert(U64);
-    let fraction = |bits: Expression<'s, 'a>, count: i32, wide: DType| {
+    let fraction = |bits: Expr<'a>, count: i32, wide: DType| {
         ((bits & (2f64.powi(count) - 1.0)).convert(wide) * 2f64.powi(-count)).convert(dtype)
     };
     let bits = match dtype {
@@ -91,28 +85,20 @@ fn uniform<'s, 'a>(dtype: DType, words: &[Expression<'s, 'a>]) -> Expression<'s,
     bits.map(|b, bits| b.elementwise(Elementwise::Bitcast(dtype), &[bits]))
 }
 
-fn box_muller<'s, 'a>(
-    first: Expression<'s, 'a>,
-    second: Expression<'s, 'a>,
-    dtype: DType,
-) -> [Expression<'s, 'a>; 2] {
+fn box_muller<'a>(first: Expr<'a>, second: Expr<'a>, dtype: DType) -> [Expr<'a>; 2] {
     let radius = (first.binary(BinaryOp::Maximum, 1e-7).unary(UnaryOp::Log) * -2.0).unary(UnaryOp::Sqrt);
     let angle = (second.convert(F64) * TAU).convert(dtype);
     [UnaryOp::Sin, UnaryOp::Cos].map(|op| angle.unary(op) * radius)
 }
 
 /// The first `size` numbers of each row whose magnitude is below 2.
-fn first_within_two<'s, 'a>(
-    candidates: Expression<'s, 'a>,
-    groups: usize,
-    size: usize,
-) -> Expression<'s, 'a> {
+fn first_within_two<'a>(candidates: Expr<'a>, groups: usize, size: usize) -> Expr<'a> {
     let dims = [groups, size, CANDIDATES];
-    let spread = |rows: Expression<'s, 'a>| rows.map(|b, rows| b.broadcast(rows, &dims, &[0, 2]));
-    let fits = candidates.abs().is(Lt, 2.0);
+    let spread = |rows: Expr<'a>| rows.map(|b, rows| b.broadcast(rows, &dims, &[0, 2]));
+    let fits = candidates.abs().compare(Lt, 2.0);
     let count = Op::Scan { op: BinaryOp::Add, axis: 1, exclusive: true, reverse: false };
     let rank = spread(fits.convert(S32).map(|b, flags| b.push(count, &[flags])));
-    let is_chosen = spread(fits) & rank.is(Eq, rank.map(|b, _| b.iota(S32, &dims, 1)));
-    let chosen = spread(candidates).constant(0.0).except(is_chosen, spread(candidates));
+    let is_chosen = spread(fits) & rank.compare(Eq, rank.map(|b, _| b.iota(S32, &dims, 1)));
+    let chosen = spread(candidates).full(0.0).except(is_chosen, spread(candidates));
     chosen.map(|b, chosen| b.reduce(BinaryOp::Add, chosen, &[2]))
 }

@@ -2,13 +2,37 @@
 
 use std::cell::RefCell;
 
-use xlarun_hlo::{BinaryOp, Builder, Comparison, DType, Literal, Op, Padding, TensorType, UnaryOp, Value};
+use crate::{
+    BinaryOp, Builder, Comparison, DType, Elementwise, Literal, Op, Padding, TensorType, UnaryOp, Value,
+};
 
 /// An ill-typed operation yields a stand-in, and leaves an error in the builder.
 #[derive(Clone, Copy)]
 pub struct Expr<'a> {
     pub builder: &'a RefCell<Builder>,
     pub value: Value,
+}
+
+/// Lends a builder to expressions until it is dropped.
+pub(crate) struct Lent<'b> {
+    pub shared: RefCell<Builder>,
+    owner: &'b mut Builder,
+}
+
+impl<'b> Lent<'b> {
+    pub fn new(owner: &'b mut Builder) -> Self {
+        Self { shared: RefCell::new(std::mem::take(owner)), owner }
+    }
+
+    pub fn expr(&self, value: Value) -> Expr<'_> {
+        Expr { builder: &self.shared, value }
+    }
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        *self.owner = self.shared.take();
+    }
 }
 
 /// An expression, or a number that takes the type of the expression beside it.
@@ -59,6 +83,10 @@ impl<'a> Expr<'a> {
 
     pub fn build(self, make: impl FnOnce(&mut Builder) -> Value) -> Self {
         Self { value: make(&mut self.builder.borrow_mut()), ..self }
+    }
+
+    pub fn map(self, make: impl FnOnce(&mut Builder, Value) -> Value) -> Self {
+        self.build(|b| make(b, self.value))
     }
 
     /// Applies `op` to this and `others`.
@@ -138,6 +166,18 @@ impl<'a> Expr<'a> {
     pub fn select(self, if_true: Self, if_false: impl Operand<'a>) -> Self {
         let [flag, x, y] = Self::aligned([self, if_true, if_false.beside(if_true)]);
         self.build(|b| b.select(flag, x, y))
+    }
+
+    /// This expression, but `other` where the predicate holds.
+    pub fn except(self, predicate: Self, other: impl Operand<'a>) -> Self {
+        predicate.select(other.beside(self), self)
+    }
+
+    /// This magnitude with the sign of `other`, which may be a zero.
+    pub fn with_sign_of(self, other: Self) -> Self {
+        let is_negative =
+            other.apply(Op::Elementwise(Elementwise::CompareTotal(Comparison::Lt)), &[other.full(0.0)]);
+        self.except(is_negative, -self)
     }
 
     fn aligned<const N: usize>(operands: [Self; N]) -> [Value; N] {
@@ -259,6 +299,7 @@ macro_rules! operators {
 }
 
 operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem rem Remainder, BitAnd bitand And, BitOr bitor Or);
+operators!(BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRightLogical);
 
 impl std::ops::Neg for Expr<'_> {
     type Output = Self;
