@@ -4,6 +4,7 @@ use xlarun_graph::Node;
 use xlarun_hlo::{BinaryOp, Expr, Literal, Op, Padding, SliceAxis, WindowAxis};
 
 use super::Entry::{self, *};
+use super::irregular::where_ordinary;
 use crate::call::{Call, size};
 use crate::frame::{Result, Stop};
 
@@ -22,6 +23,10 @@ pub fn entry(op: &str) -> Option<Entry> {
         "Conv2DBackpropInput" => One(input_gradient),
         "Conv2DBackpropFilter" => One(filter_gradient),
         "MaxPool" | "MaxPoolV2" | "MaxPool3D" => Many(|c| {
+            if matches!((c.node.ints("ksize"), c.node.text("data_format")), ([_, _, _, 2..], "NHWC")) {
+                // Across channels, whether a NaN is passed over depends on its place.
+                return where_ordinary(c, |_, x| x.eq(x), |c| c.delegate());
+            }
             // Eager starts from the least finite number, and passes over NaN.
             let (x, mut inputs) = (c.input(0)?, c.inputs.to_vec());
             let lowest = Literal::lowest(x.dtype()).bits(0);
