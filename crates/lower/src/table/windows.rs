@@ -23,7 +23,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         "Conv2DBackpropInput" => One(input_gradient),
         "Conv2DBackpropFilter" => One(filter_gradient),
         "MaxPool" | "MaxPoolV2" | "MaxPool3D" => Many(|c| {
-            if matches!((c.node.ints("ksize"), c.node.text("data_format")), ([_, _, _, 2..], "NHWC")) {
+            if matches!((c.node.ints("ksize"), c.node.text("data_format")), ([_, _, _, (2..)], "NHWC")) {
                 // Across channels, whether a NaN is passed over depends on its place.
                 return where_ordinary(c, |_, x| x.eq(x), |c| c.delegate());
             }
