@@ -101,6 +101,12 @@ def test_a_routine_that_lacks_memory_raises_and_leaves_variables_alone():
     assert run_python(script).split() == ["0", "0", "0", "1", "2"]
 
 
+def test_a_result_that_cannot_fit_is_an_error():
+    function = xlarun.jit(lambda x: tf.fill([2**22, 2**20], x), fallback=False)
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=r"f32\[4194304,1048576\]"):
+        function(tf.constant(1.0))
+
+
 LARGE = 2**31 + 2**20
 
 

@@ -1,5 +1,7 @@
 // Tensors, lists, variables and resources.
 #include "absl/strings/match.h"
+#include <sys/mman.h>
+
 #include "common.h"
 #include "tensorflow/c/tf_tensor_internal.h"
 #include "tensorflow/core/common_runtime/device_mgr.h"
@@ -29,6 +31,20 @@ const tf::ResourceHandle* HandleIn(const XrTensor* wrapped) {
   return static_cast<const tf::ResourceHandle*>(tensor.data());
 }
 
+// Whether a large allocation is sure to fail. With oneDNN, TensorFlow's allocator would first wait ten seconds
+// for memory to be freed, even if told not to, while the call holds its variables' locks.
+bool IsBeyondReach(int64_t elements, int64_t element_bytes) {
+  constexpr int64_t kLarge = 16 << 20;
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(elements, element_bytes, &bytes)) return true;
+  if (bytes < kLarge) return false;
+  tsl::AllocatorStats pool = tf::cpu_allocator()->GetStats().value_or(tsl::AllocatorStats());
+  if (bytes <= pool.peak_bytes_in_use - pool.bytes_in_use) return false;
+  if (pool.bytes_limit.value_or(0) > 0 && bytes > *pool.bytes_limit - pool.bytes_in_use) return true;
+  void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial == MAP_FAILED || munmap(trial, bytes) != 0;
+}
+
 // `TF_ManagedBuffer` has no accessors for these, but an explicit instantiation may name private members.
 void* LenderOf(const TF_ManagedBuffer& buffer, void* release);
 
@@ -50,10 +66,8 @@ struct XrWatch {
 bool xr_tensor_allocate(int dtype, const size_t* dims, size_t rank, XrTensor* out) {
   tf::TensorShape shape;
   if (!tf::TensorShape::BuildTensorShape(Dims(dims, rank), &shape).ok()) return false;
-  // Otherwise the allocator waits ten seconds for memory to be freed, while the call holds its variables' locks.
-  tf::AllocationAttributes at_once;
-  at_once.retry_on_failure = false;
-  tf::Tensor tensor(tf::cpu_allocator(), static_cast<tf::DataType>(dtype), shape, at_once);
+  if (xlarun::IsBeyondReach(shape.num_elements(), tf::DataTypeSize(static_cast<tf::DataType>(dtype)))) return false;
+  tf::Tensor tensor(tf::cpu_allocator(), static_cast<tf::DataType>(dtype), shape);
   if (!tensor.IsInitialized()) return false;
   new (out) tf::Tensor(std::move(tensor));
   return true;
