@@ -19,7 +19,7 @@ executable_build_options {
   auto_spmd_partitioning_mesh_shape: [2, 2]
   debug_options { xla_dump_to: "folder" } device_assignment { replica_count: 2 }
 }
-profile_version: 7 serialized_multi_slice_config: "\000slices\377" matrix_unit_operand_precision: HIGHEST
+profile_version: 7 serialized_multi_slice_config: "\000slices\377"
 env_option_overrides { key: "flag" value { bool_field: false } }
 env_option_overrides { key: "ratio" value { double_field: 0.5 } }
 target_config { platform_name: "somewhere" }
