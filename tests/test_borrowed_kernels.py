@@ -7,6 +7,7 @@ import tensorflow as tf
 import xlarun
 from support import Counted, check, noise
 
+RATIO = [1, 1.5, 1.5, 1]
 FUNCTIONS = {
     "svd": tf.linalg.svd,
     "singular_values": lambda x: tf.linalg.svd(x, compute_uv=False),
@@ -14,6 +15,8 @@ FUNCTIONS = {
     "of_a_slice": lambda x: tf.linalg.eigh(x[1:, 1:])[0] * 2,
     "empty": lambda x: tf.linalg.qr(x[:0]),
     "histogram": lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 4) + 1,
+    "fractional_max_pool": lambda x: tf.nn.fractional_max_pool(x[None, :, :, None], RATIO, seed=3),
+    "fractional_avg_pool": lambda x: tf.nn.fractional_avg_pool(x[None, :, :, None], RATIO, seed=3),
     "resize_area": lambda x: tf.image.resize(x[None, :, :, None], [3, 2], "area"),
 }
 
@@ -62,3 +65,22 @@ def test_a_size_that_is_an_argument_specialises_the_code():
     for bins in (3, 5, 3):
         want = tf.histogram_fixed_width(x, [-1.0, 1.0], bins)
         np.testing.assert_array_equal(compiled(x, tf.constant(bins)), want)
+
+
+@pytest.mark.parametrize("op", [tf.raw_ops.InplaceAdd, tf.raw_ops.InplaceSub, tf.raw_ops.InplaceUpdate])
+def test_an_op_that_works_in_place_changes_only_its_own_tensor(op):
+    def change_copies(x):
+        sine = tf.sin(x)
+        copies = [tf.raw_ops.DeepCopy(x=original) for original in (x, sine, tf.ones([4, 3]))]
+        copies.append(tf.raw_ops.Empty(shape=[4, 3], dtype=tf.float32, init=True))
+        return [op(x=copy, i=[1], v=x[:1]) * sine for copy in copies]
+
+    x = noise(4, 3)
+    before = np.array(x)
+    check(change_copies, x, fallback=True)
+    np.testing.assert_array_equal(x, before)
+
+
+def test_a_returned_string_is_reported_by_the_op_that_made_it():
+    (call, *_) = xlarun.explain(xlarun.jit(lambda x: tf.strings.as_string(x * 2)), noise(3)).calls
+    assert [refusal.split()[0] for refusal in call.refusals] == ["AsString"]

@@ -1,7 +1,7 @@
 //! Lowers a library's entry function, and says how its arguments and results meet the computation's.
 
 use rustc_hash::FxHashMap;
-use xlarun_graph::{Library, Placement};
+use xlarun_graph::{Library, Placement, Source};
 use xlarun_hlo::{DType, Literal, TensorType, Value};
 use xlarun_proto::Status;
 use xlarun_proto::tensorflow::DataType;
@@ -83,7 +83,12 @@ fn lower_entry(mut lowering: Lowering) -> std::result::Result<Outcome, Status> {
         match (lowering.output(item, &items, function.dtype(*source), &mut results), source.node()) {
             (Ok(output), _) => outputs.push(output),
             (Err(stop), Some(node)) => {
-                walked.placements[node] = lowering.refuse(function, &function.nodes[node], stop)
+                let mut producer = &function.nodes[node];
+                while let ("Identity", [Source::Output { node, .. }]) = (producer.op(), &producer.inputs[..])
+                {
+                    producer = &function.nodes[*node];
+                }
+                walked.placements[node] = lowering.refuse(function, producer, stop)
             }
             (Err(_), None) => return Err(Status::internal("an argument cannot be returned")),
         }

@@ -72,9 +72,18 @@ pub fn objection(op: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether the node's CPU kernel may be run at compile time, given that it has a lowering.
+/// Whether the node's kernel writes to the memory of an input, whoever else holds it.
+pub fn writes_in_place(node: &Node) -> bool {
+    node.op().starts_with("Inplace")
+}
+
+/// Whether the node's CPU kernel may be run away from TensorFlow's executor, at compile time or by compiled
+/// code. It must only read its inputs, keep nothing between calls, and agree with its shape function.
 pub fn can_evaluate(node: &Node) -> bool {
     !node.is_stateful
+        && !writes_in_place(node)
+        // These hold a random stream, and give one more boundary than their shape function says.
+        && !matches!(node.op(), "FractionalAvgPool" | "FractionalMaxPool")
         && !node.op().starts_with("Xla")
         && node.functions().next().is_none()
         && node.outputs.iter().all(|&output| dtype(output).is_some())

@@ -10,7 +10,7 @@ use crate::constants::{Constancy, SMALL};
 use crate::frame::{Lowering, Result, Stop, invalid, unsupported};
 use crate::item::{Item, Symbol, Tree};
 use crate::masked::lower_where;
-use crate::support::{can_evaluate, can_expand, is_ordered, objection};
+use crate::support::{can_evaluate, can_expand, is_ordered, objection, writes_in_place};
 use crate::table::{self, Entry};
 
 /// How deeply calls, loops and branches may nest.
@@ -104,7 +104,7 @@ impl<'l> Lowering<'l> {
 
     /// Whether a node whose inputs are not known yet is likely to compile once they are.
     fn foresee(&mut self, node: &'l Node) -> Result<()> {
-        if let Some(reason) = objection(node.op()) {
+        if let Some(reason) = self.objection(node) {
             return unsupported(reason);
         }
         let is_call = self.library.get(node.op()).is_some();
@@ -125,6 +125,15 @@ impl<'l> Lowering<'l> {
             }
         }
         if self.refusals.len() == refusals { Ok(()) } else { Err(Stop::Nested) }
+    }
+
+    fn objection(&self, node: &Node) -> Option<&'static str> {
+        // Compiled code lets equal tensors share memory.
+        let mut nodes = self.library.functions().flat_map(|function| &function.nodes);
+        if matches!(node.op(), "DeepCopy" | "Empty") && nodes.any(writes_in_place) {
+            return Some("an op may write to its output in place");
+        }
+        objection(node.op())
     }
 
     fn has_lowering(&self, node: &Node) -> bool {
@@ -160,7 +169,7 @@ impl<'l> Lowering<'l> {
             (None, outcome) => outcome,
         };
         let exprs = match entry {
-            _ if let Some(reason) = objection(node.op()) => unsupported(reason),
+            _ if let Some(reason) = call.lowering.objection(node) => unsupported(reason),
             Some(Entry::Items(lower)) => {
                 let items = lower(call);
                 checked(Ok(Vec::new()))?;
