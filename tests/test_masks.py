@@ -7,6 +7,7 @@ import xlarun
 from support import Counted, assert_same, noise
 
 LABELS = tf.constant([0, 2, 1, 1, 0, 2])
+TARGETS = tf.one_hot(LABELS, 3)
 MASKS = [[0] * 6, [0, 0, 1, 0, 0, 0], [1, 0, 0, 1, 1, 0], [1] * 6]
 
 
@@ -43,6 +44,12 @@ COMPILED = {
         tf.where(mask), tf.gather_nd(x, tf.where(mask)) + 1, [6, 3]
     ),
     "loss_gradient": with_gradient(masked_loss),
+    "sigmoid_loss_gradient": with_gradient(
+        lambda x, mask: tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(TARGETS[mask], x[mask]))
+    ),
+    "softmax_loss_gradient": with_gradient(
+        lambda x, mask: tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(TARGETS[mask], x[mask]))
+    ),
     "broadcast_gradient": with_gradient(lambda x, mask: tf.reduce_sum(tf.square(x[mask] * x[0] - x[1, 1]))),
     "row_gradient": with_gradient(lambda x, mask: tf.reduce_sum(tf.tanh(tf.reduce_mean(x[mask], 1)))),
 }

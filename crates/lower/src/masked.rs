@@ -30,7 +30,7 @@ fn refuse<T>() -> Result<T> {
 /// The inputs of an op that only moves their elements, and so can be run on shapes that hold stand-ins.
 fn moved_inputs(op: &str, count: usize) -> std::ops::Range<usize> {
     match op {
-        "StridedSlice" | "Reshape" | "ExpandDims" | "GatherV2" => 0..1,
+        "StridedSlice" | "Slice" | "Reshape" | "ExpandDims" | "GatherV2" => 0..1,
         "Pack" | "BroadcastGradientArgs" => 0..count,
         "ConcatV2" => 0..count - 1,
         "DynamicStitch" => count / 2..count,
@@ -180,6 +180,7 @@ impl<'a, 'l> Rows<'a, 'l> {
                 self.make_indices_valid(mask)? && is_plain
             }
             ("Softmax" | "LogSoftmax", _) | ("SoftmaxCrossEntropyWithLogits", [0, 1]) => rank > 1,
+            ("Select", [0, 1, 2]) => true,
             ("OneHot", [0]) => node.int("axis") != 0,
             ("ArgMax" | "ArgMin", [0]) => self.axis(1, 0)? != 0,
             ("ExpandDims", [0]) => axis_of(self.call.int(1)?, rank + 1)? != 0,
