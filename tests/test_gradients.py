@@ -199,3 +199,24 @@ def test_a_loop_with_no_bound_is_compiled_once_for_any_number_of_turns():
 
     assert [float(slope(tf.constant(x))) for x in (2.0, 10.0, 2000.0)] == [10 * 2**9, 3 * 10**2, 1]
     assert slope.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("turns", [0, 3])
+def test_second_order_through_a_branch_that_holds_a_loop(turns):
+    def function(x, turns):
+        def loop():
+            return tf.while_loop(lambda i, y: i < turns, lambda i, y: (i + 1, tf.sin(y)), (0, x))[1]
+
+        return tf.cond(turns > 0, loop, lambda: x * x * x)
+
+    def second_derivative(function, x):
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = function(x, tf.constant(turns))
+            slope = inner.gradient(y, x)
+        return outer.gradient(slope, x)
+
+    x = tf.constant(noise(3))
+    assert_same(second_derivative(xlarun.jit(function), x), second_derivative(function, x))

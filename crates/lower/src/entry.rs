@@ -1,7 +1,7 @@
 //! Lowers a library's entry function, and says how its arguments and results meet the computation's.
 
 use rustc_hash::FxHashMap;
-use xlarun_graph::{Library, Placement, Source};
+use xlarun_graph::{Function, Library, Node, Placement, Source};
 use xlarun_hlo::{DType, Literal, TensorType, Value};
 use xlarun_proto::Status;
 use xlarun_proto::tensorflow::DataType;
@@ -78,16 +78,22 @@ fn lower_entry(mut lowering: Lowering) -> std::result::Result<Outcome, Status> {
         }
     };
     let (mut results, mut outputs) = (Results::default(), Vec::new());
+    let empty_list = Tree::List(Box::new(List {
+        dtype: Some(DType::F32),
+        capacity: 0,
+        length: None,
+        elements: Tree::Absent,
+    }));
     for (item, source) in walked.results.iter().zip(&function.results) {
-        let Some(item) = item else { continue };
-        match (lowering.output(item, &items, function.dtype(*source), &mut results), source.node()) {
+        let Some(mut item) = item.as_ref() else { continue };
+        let (data_type, producer) = (function.dtype(*source), producer(function, source));
+        // TensorFlow's own placeholder for a list is a variant on which a tape's ZerosLike fails.
+        if data_type == DataType::DtVariant && producer.is_some_and(|node| node.op() == "FakeParam") {
+            item = &empty_list;
+        }
+        match (lowering.output(item, &items, data_type, &mut results), source.node().zip(producer)) {
             (Ok(output), _) => outputs.push(output),
-            (Err(stop), Some(node)) => {
-                let mut producer = &function.nodes[node];
-                while let ("Identity", [Source::Output { node, .. }]) = (producer.op(), &producer.inputs[..])
-                {
-                    producer = &function.nodes[*node];
-                }
+            (Err(stop), Some((node, producer))) => {
                 walked.placements[node] = lowering.refuse(function, producer, stop)
             }
             (Err(_), None) => return Err(Status::internal("an argument cannot be returned")),
@@ -100,6 +106,15 @@ fn lower_entry(mut lowering: Lowering) -> std::result::Result<Outcome, Status> {
     lowering.refusals.retain(|refusal| seen.insert((refusal.function.clone(), refusal.node.clone())));
     let by_value = lowering.by_value.into_iter().collect();
     Ok(Outcome::Refused(Refused { placements: walked.placements, refusals: lowering.refusals, by_value }))
+}
+
+/// The node that makes a value, before any `Identity` that passes it on.
+fn producer<'f>(function: &'f Function, source: &Source) -> Option<&'f Node> {
+    let mut node = &function.nodes[source.node()?];
+    while let ("Identity", [Source::Output { node: before, .. }]) = (node.op(), &node.inputs[..]) {
+        node = &function.nodes[*before];
+    }
+    Some(node)
 }
 
 #[derive(Default)]
