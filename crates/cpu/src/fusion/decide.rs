@@ -21,6 +21,8 @@ const MAX_FUSED_PIECES: usize = 4;
 
 /// A depthwise convolution with more taps reads a padded copy, rather than test each tap.
 const MAX_TESTED_TAPS: usize = 49;
+/// So does one with so few features that its vectors run along the image.
+const INTERLEAVED_FEATURES: std::ops::RangeInclusive<usize> = 2..=4;
 
 /// What an instruction is to a kernel.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -213,7 +215,9 @@ fn operand_reads(computation: &Computation, instruction: &Instruction, slot: usi
             if is_shared { Reads::ByProduct } else { Reads::AtMostOnce }
         }
         Op::Convolution { feature_groups, batch_groups, window } => {
-            let is_depthwise = feature_groups * batch_groups == result.dims[result.rank() - 1];
+            let features = result.dims[result.rank() - 1];
+            let is_depthwise =
+                feature_groups * batch_groups == features && !INTERLEAVED_FEATURES.contains(&features);
             if is_depthwise && window.iter().map(|axis| axis.size).product::<usize>() <= MAX_TESTED_TAPS {
                 Reads::Repeatedly
             } else {

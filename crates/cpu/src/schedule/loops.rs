@@ -27,7 +27,18 @@ pub(super) fn arrange(
         }
         return;
     }
-    let Some(product) = Product::recognise(nest, schedule) else { return };
+    let Some(product) = Product::recognise(nest, schedule) else {
+        // A product that runs along its sums, with one block of rows, shares out its columns.
+        let is_one_block = nest.outer == 2 && schedule.step(0) >= nest.extents[0];
+        if is_one_block
+            && nest.factors().is_some()
+            && nest.extents[1] >= machine.threads * ROWS_TO_HIDE_STREAMING
+        {
+            schedule.order.reverse();
+            schedule.cut = cut(schedule);
+        }
+        return;
+    };
 
     let first_row = (0..nest.outer).find(|&var| !nest.varies(product.vector, var)).unwrap_or(nest.outer);
     let is_column = |var: &Var| {

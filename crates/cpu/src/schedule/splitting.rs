@@ -85,7 +85,7 @@ fn chunks(nest: &Nest, machine: &Machine, surroundings: &dyn Surroundings) -> Op
     let most =
         terms / [MIN_TERMS, PRODUCTS.end, in_cache.clamp(PRODUCTS.start, PRODUCTS.end)][shared_factors];
     match results {
-        ..FEW_RESULTS => Chunks::new(nest.extents[var], elements.max(terms), most),
+        ..FEW_RESULTS => Chunks::new(nest.extents[var], terms.max(elements / results), most),
         _ if shared_factors > 0 && results * nest.dtype(term).bytes() > machine.l2 / 4 => None,
         _ => Chunks::new(nest.extents[var], elements, most).filter(|_| leads),
     }

@@ -5,11 +5,14 @@ use xlarun_hlo::UnaryOp::{Imag, Real};
 
 use super::Entry::{self, *};
 use crate::call::{Call, Lower};
-use crate::frame::Result;
+use crate::frame::{Result, unsupported};
 use crate::report::Action;
 
 /// Beyond these, XLA's series and continued fractions lose accuracy, or never end.
 const MODERATE: (f64, f64) = (1e-30, 1e3);
+
+/// A continued fraction over more elements than this spends too long waiting for its slowest one.
+const MANY: usize = 1 << 13;
 
 pub fn entry(op: &str) -> Option<Entry> {
     Some(Many(match op {
@@ -45,6 +48,12 @@ fn igamma<'a>(c: &mut Call<'a, '_>) -> Result<Vec<Expr<'a>>> {
 
 fn betainc<'a>(c: &mut Call<'a, '_>) -> Result<Vec<Expr<'a>>> {
     let (a, b, x) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    if c.lowering.options.fallback
+        && c.lowering.options.host_calls
+        && [a, b, x].iter().any(|x| x.elements() > MANY)
+    {
+        return unsupported("TensorFlow's kernel is faster at this size");
+    }
     let is_complete = a.eq(0.0) & b.gt(0.0) & x.gt(0.0) & x.le(1.0);
     Ok(c.delegate()?.into_iter().map(|share| (!is_complete).select(share, 1.0)).collect())
 }
@@ -70,8 +79,11 @@ pub fn where_ordinary<'a>(
     let is_odd = floats().map(|(at, x)| (!is_ordinary(at, x)).any()).reduce(|x, y| x | y);
     let Some(is_odd) = is_odd.filter(|_| options.fallback && options.host_calls) else { return lower(c) };
 
+    // A series is given inputs for which it ends.
     let mut tame = c.inputs.to_vec();
-    floats().for_each(|(at, x)| tame[at] = c.item(is_odd.select(x.scalar(1.0), x)));
+    if c.node.op().to_lowercase().contains("gamma") || c.node.op() == "Betainc" {
+        floats().for_each(|(at, x)| tame[at] = c.item(is_odd.select(x.scalar(1.0), x)));
+    }
     let compiled = c.with_inputs(&tame, lower)?;
     let compiled = (0..compiled.len()).map(|at| Ok(compiled[at].convert(c.output_dtype(at)?)));
     let compiled = compiled.collect::<Result<Vec<_>>>()?;
