@@ -30,11 +30,22 @@ impl Run<'_> {
             results.iter().map(|(buffer, ty)| (ty, unsafe { self.bytes(*buffer, ty).as_mut() }));
         let is_wanted = operands.next().is_some_and(|(_, flag)| flag != [0]);
         if let Some((_, failed)) = results.next() {
-            failed[0] = u8::from(
-                is_wanted && !host.compute(label, &operands.collect_vec(), &mut results.collect_vec()),
-            );
+            if is_wanted {
+                failed[0] =
+                    u8::from(!host.compute(label, &operands.collect_vec(), &mut results.collect_vec()));
+            } else {
+                failed[0] = 0;
+                results.for_each(|(_, bytes)| map_pages(bytes));
+            }
         } else if is_wanted {
             host.print(label, &operands.map(|(ty, bytes)| Literal::new(ty.clone(), bytes)).collect_vec());
         }
     }
+}
+
+/// Kernels still load a skipped call's results, under an empty mask. On a page that is not mapped yet, each such load
+/// takes some 60 ns, and maps nothing.
+fn map_pages(bytes: &[u8]) {
+    const PAGE: usize = 4096;
+    bytes.iter().step_by(PAGE).chain(bytes.last()).for_each(|&byte| _ = std::hint::black_box(byte));
 }
