@@ -53,7 +53,10 @@ fn load_from_environment() -> Result<()> {
             let entries =
                 text.split(',').filter(|entry| !entry.is_empty()).map(|entry| entry.split_once('='));
             entries
-                .map(|entry| entry.map(|(name, path)| (name.to_owned(), PathBuf::from(path))))
+                .map(|entry| {
+                    entry
+                        .map(|(name, path)| (name.trim().to_owned(), crate::process::typed_path(path.trim())))
+                })
                 .collect::<Option<Vec<_>>>()
         };
         let listed = crate::process::setting("XLARUN_PLUGINS", "name=path,...", parse)?.unwrap_or_default();

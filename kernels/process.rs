@@ -1,6 +1,6 @@
 //! What the process has one of: its settings, its platforms and its cache budget.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use once_cell::sync::OnceCell;
@@ -26,8 +26,14 @@ fn bytes<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
     setting(name, "a number of bytes", |text| text.trim().parse().ok())
 }
 
+/// A path in an environment variable, where no shell has expanded a leading `~`.
+pub fn typed_path(text: impl AsRef<Path>) -> PathBuf {
+    let within_home = text.as_ref().strip_prefix("~").ok().zip(std::env::home_dir());
+    within_home.map_or_else(|| text.as_ref().into(), |(rest, home)| home.join(rest))
+}
+
 fn folder(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(typed_path)
 }
 
 fn disk_cache() -> Result<Option<DiskCache>> {

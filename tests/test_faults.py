@@ -170,3 +170,9 @@ def test_a_malformed_environment_variable_is_named():
         print(int(xlarun.jit(tf.square)(tf.constant(3))))
     """
     assert run_python(script) == "True\n" * 7 + "9\n"
+
+
+def test_a_folder_in_the_environment_may_start_with_a_tilde(tmp_path):
+    script = "import tensorflow as tf, xlarun; xlarun.jit(tf.square)(tf.ones(1))"
+    run_python(script, HOME=str(tmp_path), XLARUN_CACHE_DIR="~/cache")
+    assert list((tmp_path / "cache").iterdir())
