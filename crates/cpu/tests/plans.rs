@@ -38,8 +38,8 @@ fn softmax(b: &mut Builder, x: Value) -> Value {
     combine(b, Add, Divide, weights)
 }
 
-/// Runs `step` ten times on the counter, the state and the invariants.
-fn ten_turns(
+/// Runs `step` on the counter, the state and the invariants, for long enough that the loop polls for cancellation.
+fn hundred_turns(
     b: &mut Builder,
     state: Value,
     invariants: &[Value],
@@ -51,8 +51,8 @@ fn ten_turns(
         b.types(&operands).into_iter().for_each(|ty| _ = region.parameter(ty));
         region
     });
-    let (counter, ten) = (condition.parameters()[0], condition.scalar(DType::S32, 10.0));
-    let goes_on = condition.compare(Comparison::Lt, counter, ten);
+    let (counter, end) = (condition.parameters()[0], condition.scalar(DType::S32, 100.0));
+    let goes_on = condition.compare(Comparison::Lt, counter, end);
     let (parameters, one) = (body.parameters().to_vec(), body.scalar(DType::S32, 1.0));
     let next = vec![body.binary(Add, parameters[0], one), step(&mut body, &parameters)];
     let op = Op::While {
@@ -116,8 +116,8 @@ fn a_variable_is_updated_in_place_after_its_other_readers() {
 fn a_loop_fills_its_result_in_place() {
     let mut b = Builder::new();
     let row = input(&mut b, &[1, 50_000]);
-    let empty = b.full(&TensorType::new(DType::F32, [10, 50_000]), 0.0);
-    let filled = ten_turns(&mut b, empty, &[row], |b, values| {
+    let empty = b.full(&TensorType::new(DType::F32, [100, 50_000]), 0.0);
+    let filled = hundred_turns(&mut b, empty, &[row], |b, values| {
         let zero = b.scalar(DType::S32, 0.0);
         b.push(Op::DynamicUpdateSlice, &[values[1], values[2], values[0], zero])
     });
@@ -135,7 +135,7 @@ fn a_cancelled_loop_leaves_a_variable_as_it_was() {
     let mut b = Builder::new();
     let variable = input(&mut b, &[100]);
     let start = b.full_like(variable, 1.0);
-    let last = ten_turns(&mut b, start, &[], |b, values| b.binary(Add, values[1], values[1]));
+    let last = hundred_turns(&mut b, start, &[], |b, values| b.binary(Add, values[1], values[1]));
     let (cpu, interface) = (
         Cpu::new(Config { threads: 1, isa: Isa::detect() }),
         Interface { frozen: vec![], aliases: vec![(0, 0)] },
@@ -154,7 +154,7 @@ fn a_cancelled_loop_leaves_a_variable_as_it_was() {
 fn invariant_work_leaves_a_loop() {
     let mut b = Builder::new();
     let (state, rate) = (input(&mut b, &[100]), input(&mut b, &[100]));
-    let last = ten_turns(&mut b, state, &[rate], |b, values| {
+    let last = hundred_turns(&mut b, state, &[rate], |b, values| {
         let factor = b.unary(UnaryOp::Exp, values[2]);
         b.binary(Multiply, values[1], factor)
     });
@@ -167,7 +167,7 @@ fn invariant_work_leaves_a_loop() {
 fn a_stencil_swaps_two_grids() {
     let mut b = Builder::new();
     let grid = input(&mut b, &[10_000]);
-    let last = ten_turns(&mut b, grid, &[], |b, values| {
+    let last = hundred_turns(&mut b, grid, &[], |b, values| {
         let zero = b.scalar(DType::F32, 0.0);
         let shifted = b.pad(values[1], zero, &[Padding { low: 1, high: -1, interior: 0 }]);
         b.binary(Add, values[1], shifted)
