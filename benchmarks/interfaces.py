@@ -154,7 +154,7 @@ def enable(engine: str, network: Network) -> Way:
 
 def all_functions(engine: str, network: Network) -> Way:
     way = eagerly("xla" if engine == "xla" else "graph", network)
-    return way._replace(scope=enabled(engine, all_functions=True), settling_calls=40)
+    return way._replace(scope=enabled(engine, all_functions=True), settling_calls=400)
 
 
 def keras_model(engine: str, network: Network) -> tuple[keras.Model, tf.data.Dataset]:

@@ -1,14 +1,25 @@
 //! Finds what would behave otherwise if a running program's `tf.function` moved to compiled code and back.
 
 use rustc_hash::FxHashMap;
+use xlarun_api::Survey;
 use xlarun_graph::{Function, Library, Node, Source};
 use xlarun_lower::is_ordered;
 
 /// Bounds the recursion over calls. Lowering refuses a function that goes deeper.
 const MAX_DEPTH: usize = 200;
 
+pub fn survey(library: &Library) -> Survey {
+    let nodes = library.functions().flat_map(|function| &function.nodes);
+    Survey {
+        objection: objection(library),
+        parameters: library.entry().signature.input_arg.len(),
+        functions: library.functions().count(),
+        ops: nodes.filter(|node| !matches!(node.op(), "Const" | "Identity" | "NoOp")).count(),
+    }
+}
+
 /// Why the library's entry must stay with TensorFlow, if it must.
-pub fn objection(library: &Library) -> Option<String> {
+fn objection(library: &Library) -> Option<String> {
     let entry = library.entry();
     let mut nodes = library.functions().flat_map(|function| &function.nodes);
     nodes.find_map(|node| objection_to(node, library)).map(String::from).or_else(|| {

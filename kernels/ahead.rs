@@ -49,7 +49,7 @@ impl Ahead {
             let (_span, device) = (Span::new("XlaCompile", &request.function), runtime.device());
             let with = |request| {
                 let site = Site::new(request);
-                compile_on_device(&device, runtime, &device.resources(), &site, arguments)
+                compile_on_device(&device, runtime, &device.resources(), &site, arguments, site.request.mode)
                     .map(|compilation| Self { site, compilation })
             };
             // With the function's own settings it shares the function's code. Without fallback, it says what stops it.

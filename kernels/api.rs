@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use xlarun_api::{Api, BUILD, CallSite, Context, Coverage, Executable, Handle, Hooks, Record, Settings};
+use xlarun_api::{
+    Api, BUILD, CallSite, Context, Coverage, Executable, Handle, Hooks, Record, Settings, Survey,
+};
 use xlarun_core::{
-    Arguments, Compilation, Compiler, Device, HostArray, Platform, PluginOption, Request, ResourceManager,
-    Result, Runtime as _, Site, Stats, compile_on_device,
+    Arguments, Compilation, Compiler, Device, HostArray, Mode, Platform, PluginOption, Request,
+    ResourceManager, Result, Runtime as _, Site, Stats, compile_on_device,
 };
 use xlarun_graph::Library;
 
@@ -117,10 +119,10 @@ impl Api for TensorFlow {
         settings.map(|settings| request("", settings)).transpose().map(intercept::set)
     }
 
-    unsafe fn objection_to_adopting(&self, context: Context, function: &str) -> Result<Option<String>> {
+    unsafe fn survey(&self, context: Context, function: &str) -> Result<Survey> {
         // SAFETY: the context is live, and keeps its runtime.
         let runtime = unsafe { Runtime::new(xr_eager_runtime(context)) };
-        guarded(|| Ok(adoption::objection(&Library::load(&runtime.functions(function)?, function)?)))
+        guarded(|| Ok(adoption::survey(&Library::load(&runtime.functions(function)?, function)?)))
     }
 
     fn listen(&self) -> Result<u64> {
@@ -159,9 +161,17 @@ impl Direct {
         &self,
         runtime: Runtime,
         arguments: &Arguments<TensorFlow>,
+        mode: Mode,
     ) -> Result<Compilation<TensorFlow>> {
         let _span = Span::new("XlaCompile", &self.0.request.function);
-        compile_on_device(&runtime.device(), &runtime, &runtime.device().resources(), &self.0, arguments)
+        compile_on_device(
+            &runtime.device(),
+            &runtime,
+            &runtime.device().resources(),
+            &self.0,
+            arguments,
+            mode,
+        )
     }
 
     fn run(
@@ -175,7 +185,7 @@ impl Direct {
         if let Some(outputs) = site.run_again(&arguments, is_cancelled)? {
             return Ok(Some(outputs));
         }
-        let compilation = self.compile(runtime, &arguments)?;
+        let compilation = self.compile(runtime, &arguments, site.request.mode)?;
         let outputs = site.run(&compilation, &arguments, is_cancelled)?;
         if outputs.is_none() {
             compilation.retract();
@@ -205,7 +215,7 @@ impl CallSite for Direct {
         guarded(|| unsafe {
             let Some(tensors) = ready_tensors(context, arguments) else { return Ok(Coverage::Nothing) };
             let runtime = Runtime::new(xr_eager_runtime(context));
-            let compilation = self.compile(runtime, &Arguments::new(&runtime, &tensors))?;
+            let compilation = self.compile(runtime, &Arguments::new(&runtime, &tensors), Mode::Strict)?;
             Ok(match compilation.executable() {
                 Some(_) => Coverage::Whole,
                 None if compilation.is_successful() => Coverage::Part,

@@ -14,17 +14,11 @@ from tensorflow.python.framework import config
 
 import xlarun
 from support import Counted, assert_same, noise
-from xlarun import _adoption, _race
+from xlarun import _race
 
 CALLS = 80
 
-
-@pytest.fixture(autouse=True)
-def stopped_clock(monkeypatch):
-    """Nothing takes any time, so xlarun is always tried and never loses."""
-    for module in (_adoption, _race):
-        monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: 0.0))
-    monkeypatch.setattr(_adoption, "_BUDGET", _race.Budget())
+pytestmark = pytest.mark.usefixtures("stopped_clock")
 
 
 def compare(program):
@@ -254,14 +248,57 @@ def test_it_keeps_nothing_of_a_function_that_is_gone():
         assert set(context.context().list_function_names()) <= before
 
 
-def simulate(calls, on_tensorflow, on_xlarun, clock):
-    """The seconds that a race takes, given each engine's seconds for a call."""
-    race = _race.Race(_race.Budget())
+def test_many_hot_shapes_give_no_warning(capfd):
+    function = tf.function(lambda x: x * 2, input_signature=[tf.TensorSpec([None])])
+    with xlarun.enable(all_functions=True), Counted() as counted:
+        [function(tf.ones(size)) for size in range(1, 21) for _ in range(5)]
+    assert (counted.compiles, capfd.readouterr().err) == (20, "")
+
+
+def test_a_tensor_array_raises_as_in_a_tf_function():
+    function = tf.function(lambda x, index: tf.TensorArray(tf.float32, 3).unstack(x).read(index))
+    with xlarun.enable(all_functions=True), Counted() as counted:
+        for _ in range(6):
+            with pytest.raises(tf.errors.InvalidArgumentError, match="element 3 in a list with 3"):
+                function(noise(3), tf.constant(3))
+            function(noise(3), tf.constant(1))
+    assert counted.runs > 1
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr(_race, "time", clock)
+    return clock
+
+
+def simulate(calls, on_tensorflow, on_xlarun, clock, compile_seconds=0.0, tracing_seconds=0.0):
+    """The time at which each call of a race ends, given each engine's seconds for a call."""
+    budget, ends = _race.Budget(), []
+    race = _race.Race(budget, compile_seconds)
+    clock.now += tracing_seconds
     for call in range(calls):
+        if race.is_on_xlarun:
+            budget.add(-compile_seconds)
+            clock.now, compile_seconds = clock.now + compile_seconds, 0.0
         seconds = (on_xlarun if race.is_on_xlarun else on_tensorflow)(call)
         clock.now += seconds
-        race.record(seconds, 0.0)
-    return clock.now
+        race.record(seconds)
+        ends.append(clock.now)
+    return np.array(ends)
+
+
+@pytest.mark.parametrize("compile_seconds", [0.001, 0.03, 0.5])
+def test_a_trial_in_vain_costs_little_whenever_the_program_ends(clock, compile_seconds):
+    ends = simulate(40000, lambda _: 0.001, lambda _: 0.002, clock, compile_seconds, tracing_seconds=0.2)
+    plain = 0.2 + 0.001 * np.arange(1, 40001)
+    assert ends[-1] > plain[-1] + compile_seconds
+    assert max(ends / plain) < 1.05
+
+
+def test_the_time_of_tracing_pays_for_an_early_trial(clock):
+    ends = simulate(5, lambda _: 0.013, lambda _: 0.005, clock, 0.02, tracing_seconds=0.7)
+    assert ends[4] - ends[3] == pytest.approx(0.005)
 
 
 @pytest.mark.parametrize(
@@ -276,8 +313,6 @@ def simulate(calls, on_tensorflow, on_xlarun, clock):
     ],
     ids=["faster", "slower", "far slower", "slows down", "slow start", "one hiccup"],
 )
-def test_a_race_takes_little_longer_than_the_faster_engine(monkeypatch, on_tensorflow, on_xlarun):
-    clock = types.SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr(_race, "time", clock)
+def test_a_race_takes_little_longer_than_the_faster_engine(clock, on_tensorflow, on_xlarun):
     best = sum(min(on_tensorflow(call), on_xlarun(call)) for call in range(2000))
-    assert simulate(2000, on_tensorflow, on_xlarun, clock) < 1.05 * best
+    assert simulate(2000, on_tensorflow, on_xlarun, clock)[-1] < 1.05 * best

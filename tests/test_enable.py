@@ -78,6 +78,7 @@ def fit(jit_compile):
         tf.random.set_seed(None)
 
 
+@pytest.mark.usefixtures("stopped_clock")
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_keras_fit(jit_compile):
     with xlarun.enable(all_functions=not jit_compile), Counted() as counted:

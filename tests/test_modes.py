@@ -71,12 +71,36 @@ def test_the_cache_keeps_to_its_budget_and_keys_survive_eviction():
     assert run_python(script, XLARUN_CACHE_BYTES=str(2**21)) == "True True 2.0\n"
 
 
-def test_many_compiles_give_one_warning(capfd):
-    compiled = xlarun.jit(lambda x: x + 1, input_signature=ANY_LENGTH)
+def loop_over_text(x):
+    for _ in tf.range(5):
+        x = tf.strings.to_number(tf.strings.as_string(x * 2))
+    return x
+
+
+def differentiate(function, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = function(x)
+    return tape.gradient(y, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "call", "mode"),
+    [
+        (lambda x: x + 1, lambda f, x: f(x), "strict"),
+        (loop_over_text, lambda f, x: f(x), "strict"),
+        (lambda x: x * x, differentiate, "strict"),
+        (lambda x: x + 1, lambda f, x: [f(x) for _ in range(25)], "lazy"),
+    ],
+    ids=["whole", "split", "taped", "lazy"],
+)
+def test_many_compiles_give_one_warning(capfd, function, call, mode):
+    compiled = xlarun.jit(function, mode, input_signature=ANY_LENGTH)
     for size in range(1, 40):
-        compiled(tf.ones(size))
+        call(compiled, tf.ones(size))
     [warning] = capfd.readouterr().err.splitlines()
     assert "argument x is f32[16], not f32[15]" in warning
+    assert ('use mode="lazy"' in warning) == (mode == "strict")
 
 
 @pytest.mark.parametrize(

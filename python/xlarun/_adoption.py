@@ -18,7 +18,13 @@ from xlarun._staging import Settings
 
 # How many sets of shapes that are not hot yet are remembered for one function.
 _MAX_COLD_FORMS = 1024
-_BUDGET = Budget()
+# What a trial is expected to cost. A function that is split also needs executors from TensorFlow.
+_SECONDS_PER_COMPILE = 1e-3
+_SECONDS_PER_OP = 5e-5
+_SECONDS_PER_EXECUTOR = 0.015
+# As `lazy`, but with no warning about many compiles, which the user did not ask for.
+_MODE = "_adopted"
+_NOT_HOT = "it is not hot yet"
 # Grappler would rewrite the function under a pair, with fused ops that only TensorFlow has kernels for.
 _WITHOUT_GRAPPLER = (
     "config_proto",
@@ -34,19 +40,20 @@ class _Form(Race):
     coverage: str | None = None
     """How much of the function is compiled for them, once that has been tried."""
     objection: str | None = None
+    is_paired = False
+    """Whether it has run under the op pair."""
 
 
 class _Candidate:
     """One function of an eager context."""
 
-    def __init__(self, eager: context.Context, name: bytes) -> None:
-        self._eager, self._name = eager, name
+    def __init__(self, eager: context.Context, name: bytes, budget: Budget) -> None:
+        self._eager, self._name, self._budget = eager, name, budget
         self.forms: dict[int, _Form] = {}
         self.objection: str | None = None
         self._form_limit = _MAX_COLD_FORMS
-        self.compile_seconds = 0.0
-        self._sites: tuple[_native.Site, _native.Site] | None = None
-        """One that compiles new shapes at once, and one that waits for a new value to recur."""
+        self._compile_seconds, self._executor_seconds = _SECONDS_PER_COMPILE, 0.0
+        self._site: _native.Site | None = None
         self._is_compiled: bool | None = None
         self._pair: str | None = None
 
@@ -55,29 +62,42 @@ class _Candidate:
         if len(self.forms) >= self._form_limit:
             self.forms = {key: form for key, form in list(self.forms.items()) if form.coverage}
             self._form_limit = len(self.forms) + _MAX_COLD_FORMS
-        return self.forms.setdefault(key, _Form(_BUDGET))
+        return self.forms.setdefault(key, _Form(self._budget, self._compile_seconds))
 
     def prepare(self, form: _Form, inputs: Sequence[Any]) -> str | None:
         """Compiles for these inputs if that is still to do, and returns any reason not to run on xlarun."""
-        if form.coverage is None:
-            start = time.perf_counter()
-            try:
-                form.coverage = self._compile(inputs)
-            except tf.errors.OpError as error:
-                form.coverage, form.objection = "nothing", error.message
-            self.compile_seconds = time.perf_counter() - start
-            _BUDGET.add(-self.compile_seconds)
-            if form.coverage == "nothing":
-                form.objection = form.objection or self.objection or "none of it compiles"
+        if form.coverage is not None:
+            return form.objection
+        start = time.perf_counter()
+        try:
+            if not (site := self._site or self._survey()):
+                return self.objection
+            if not form.may_spend(self._compile_seconds):
+                return _NOT_HOT
+            form.coverage = site.prepare(inputs)
+            self._compile_seconds = max(self._compile_seconds, time.perf_counter() - start)
+        except tf.errors.OpError as error:
+            form.coverage, form.objection = "nothing", error.message
+        finally:
+            self._budget.add(start - time.perf_counter())
+        if form.coverage == "nothing":
+            form.objection = form.objection or "none of it compiles"
         return form.objection
 
     def run(self, form: _Form, inputs: Sequence[Any], output_count: int) -> Any:
-        """Runs on xlarun, which the function is prepared for."""
-        is_direct = form.coverage == "whole"
-        if is_direct and self._sites and (outputs := self._sites[1].call(inputs)) is not None:
-            return outputs or None
-        self._pair = self._pair or _add_pair(self._eager, self._name)
-        return execute.execute(self._pair, output_count, inputs, _WITHOUT_GRAPPLER, self._eager) or None
+        """Runs on xlarun, which the function is prepared for, unless that takes time that is not earned."""
+        try:
+            if form.coverage == "whole" and self._site and (outputs := self._site.call(inputs)) is not None:
+                return outputs or None
+            if not (form.is_paired or form.may_spend(self._executor_seconds + 2 * self._compile_seconds)):
+                return context.Context.call_function(self._eager, self._name, inputs, output_count)
+            form.is_paired, self._pair = True, self._pair or _add_pair(self._eager, self._name)
+            return execute.execute(self._pair, output_count, inputs, _WITHOUT_GRAPPLER, self._eager) or None
+        except tf.errors.OutOfRangeError as error:
+            # Compiled code has eager's class for a bad index of a `TensorArray`. A `tf.function` has not.
+            if " in a list with " in error.message:
+                raise tf.errors.InvalidArgumentError(None, None, error.message) from None
+            raise
 
     def is_compiled_anyway(self) -> bool:
         """Whether it has `jit_compile=True`, or is a trace of `jit`."""
@@ -93,31 +113,27 @@ class _Candidate:
         if self._pair:
             context.Context.remove_function(self._eager, self._pair)
 
-    def _compile(self, inputs: Sequence[Any]) -> str:
-        if self._sites is None:
-            if objection := self._find_objection():
-                self.objection = objection
-                return "nothing"
-            handle, name, order = self._eager._handle, self._name.decode(), list(range(len(inputs)))
-            self._sites = (
-                _native.Site(handle, name, Settings(mode="strict"), order, []),
-                _native.Site(handle, name, Settings(mode="lazy"), order, []),
-            )
-        return self._sites[0].prepare(inputs)
-
-    def _find_objection(self) -> str | None:
+    def _survey(self) -> _native.Site | None:
+        """Estimates what trials will cost and makes the site, unless there is an objection."""
+        handle, name = self._eager._handle, self._name.decode()
         if self.is_compiled_anyway():
-            return "it is compiled anyway"
-        if len(self._eager.list_logical_devices()) > 1:
-            return "the process has several devices"
-        return _native.objection_to_adopting(self._eager._handle, self._name.decode())
+            self.objection = "it is compiled anyway"
+        elif len(self._eager.list_logical_devices()) > 1:
+            self.objection = "the process has several devices"
+        else:
+            self.objection, parameters, functions, ops = _native.survey(handle, name)
+            self._compile_seconds = _SECONDS_PER_COMPILE + ops * _SECONDS_PER_OP
+            self._executor_seconds = functions * _SECONDS_PER_EXECUTOR
+            if not self.objection:
+                self._site = _native.Site(handle, name, Settings(_MODE), list(range(parameters)), [])
+        return self._site
 
 
 class Adopter:
     """Stands in for the two methods through which an eager context calls and drops functions."""
 
     def __init__(self, eager: context.Context) -> None:
-        self._eager = eager
+        self._eager, self._budget = eager, Budget()
         self._candidates: dict[bytes, _Candidate] = {}
 
     def install(self) -> None:
@@ -137,7 +153,8 @@ class Adopter:
 
     def _call(self, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
         eager = self._eager
-        candidate = self._candidates.get(name) or self._candidates.setdefault(name, _Candidate(eager, name))
+        if not (candidate := self._candidates.get(name)):
+            candidate = self._candidates.setdefault(name, _Candidate(eager, name, self._budget))
         if not (objection := candidate.objection):
             key = _native.hash_of_shapes(tensor_inputs)
             form = candidate.forms.get(key) or candidate.add_form(key)
@@ -146,7 +163,7 @@ class Adopter:
                     _explain.note_declined(name, _why_on_tensorflow(form))
                 start = time.perf_counter()
                 outputs = context.Context.call_function(eager, name, tensor_inputs, num_outputs)
-                form.record(time.perf_counter() - start, candidate.compile_seconds)
+                form.record(time.perf_counter() - start)
                 return outputs
             if not (
                 objection := form.objection
@@ -155,7 +172,7 @@ class Adopter:
             ):
                 start = time.perf_counter()
                 outputs = candidate.run(form, tensor_inputs, num_outputs)
-                form.record(time.perf_counter() - start, candidate.compile_seconds)
+                form.record(time.perf_counter() - start)
                 return outputs
         if _explain.listeners and not candidate.is_compiled_anyway():
             _explain.note_declined(name, objection)
@@ -176,7 +193,7 @@ def _objection_to_now(eager: context.Context) -> str | None:
 
 def _why_on_tensorflow(form: _Form) -> str:
     if form.xlarun_seconds is None:
-        return "it is not hot yet"
+        return _NOT_HOT
     return "xlarun was no faster" if form.is_lost else "TensorFlow is timed again now and then"
 
 
@@ -197,7 +214,7 @@ def _add_pair(eager: context.Context, name: bytes) -> str:
     attributes = {"Targs": types(signature.input_arg)}
     compile_op = pair.node_def.add(name="xlarun_compile", op="XlaCompile", input=inputs, attr=attributes)
     compile_op.attr["function"].func.name = name
-    compile_op.attr["mode"].s = b"lazy"
+    compile_op.attr["mode"].s = _MODE.encode()
     attributes["Tresults"] = types(signature.output_arg)
     pair.node_def.add(name="xlarun", op="XlaRun", input=[*inputs, "xlarun_compile:key:0"], attr=attributes)
     eager.add_function_def(pair)

@@ -1,10 +1,12 @@
 """Decides, from the times of its calls, whether a function runs on TensorFlow or on xlarun."""
 
+import math
 import time
 
-# Compiles and slower calls may cost this share of the time that passes, and this much at a stretch.
-_ALLOWED_SHARE = 0.02
-_ALLOWED_SECONDS = 0.05
+# Compiles and slower calls may cost this share of the time that passes.
+_ALLOWED_SHARE = 0.035
+# Enough for one small compile, and a thousandth of what importing TensorFlow takes.
+_HEAD_START_SECONDS = 0.002
 _REQUIRED_GAIN = 1.02
 # Lengths of laps, in calls.
 _FIRST_LAP_ON_TENSORFLOW = 2
@@ -15,21 +17,18 @@ _FIRST_REVIEW = 28
 
 
 class Budget:
-    """The time that may still be lost to trying xlarun. What xlarun saves is paid into it."""
+    """The time that may still be lost to trying xlarun. It grows as time passes, and by what xlarun saves."""
 
     def __init__(self) -> None:
-        self._seconds, self._as_of = _ALLOWED_SECONDS, time.perf_counter()
+        self._start, self._balance = time.perf_counter(), _HEAD_START_SECONDS
 
     def add(self, seconds: float) -> None:
         """Notes time that was saved, or lost if it is negative."""
-        now = time.perf_counter()
-        earned = self._seconds + (now - self._as_of) * _ALLOWED_SHARE
-        self._seconds, self._as_of = min(min(earned, _ALLOWED_SECONDS) + seconds, _ALLOWED_SECONDS), now
+        self._balance += seconds
 
-    def is_spent(self) -> bool:
-        """Whether first trials must wait."""
-        self.add(0.0)
-        return self._seconds < 0
+    def covers(self, seconds: float) -> bool:
+        """Whether that much may be lost now."""
+        return seconds <= self._balance + (time.perf_counter() - self._start) * _ALLOWED_SHARE
 
 
 class Race:
@@ -39,15 +38,18 @@ class Race:
     times as long as it did before. The first call after a switch warms up, and is not compared.
     """
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, trial_seconds: float) -> None:
         self.is_on_xlarun = False
         self.tensorflow_seconds = 0.0
         """The mean of a call, in its latest lap."""
         self.xlarun_seconds: float | None = None
         self._budget = budget
+        self._trial_seconds = trial_seconds
+        """What the next move to xlarun is expected to cost."""
         self._wait = _FIRST_LAP_ON_TENSORFLOW
         self._calls_to_review = self._review_period = _FIRST_REVIEW
         self._seconds_on_tensorflow = 0.0
+        self._fastest = math.inf
         self._is_warm = False
         self._start(self._wait)
 
@@ -57,8 +59,16 @@ class Race:
         ours = self.xlarun_seconds
         return ours is not None and ours * _REQUIRED_GAIN > self.tensorflow_seconds
 
-    def record(self, seconds: float, compile_seconds: float) -> None:
-        """Notes a call. xlarun is tried only once the calls have taken longer than a compile would."""
+    def may_spend(self, seconds: float) -> bool:
+        """Whether xlarun has earned that much time. If not, the race goes back to TensorFlow until it has."""
+        if self._has_earned(seconds):
+            return True
+        self._trial_seconds = seconds
+        self._switch(False, self._wait)
+        return False
+
+    def record(self, seconds: float) -> None:
+        """Notes a call."""
         if not self._is_warm:
             self._is_warm = True
             if self.is_on_xlarun:
@@ -68,29 +78,36 @@ class Race:
         self._seconds += seconds
         if not self.is_on_xlarun:
             if self._calls >= self._lap:
-                self._end_lap_on_tensorflow(compile_seconds)
-        elif self._calls >= self._lap or self._seconds > self._lap * self.tensorflow_seconds:
+                self._end_lap_on_tensorflow()
+            return
+        self._fastest = min(self._fastest, seconds)
+        if self._calls >= self._lap or self._seconds > self._lap * self.tensorflow_seconds:
             self._end_lap_on_xlarun()
+
+    def _has_earned(self, seconds: float) -> bool:
+        """Calls that have not yet taken as long as a trial would are unlikely to repay it."""
+        return seconds <= self._seconds_on_tensorflow and self._budget.covers(seconds)
 
     def _switch(self, to_xlarun: bool, lap: int) -> None:
         self.is_on_xlarun, self._is_warm = to_xlarun, False
         self._start(lap)
 
     def _start(self, lap: int) -> None:
-        self._lap, self._calls, self._seconds = lap, 0, 0.0
+        self._lap, self._calls, self._seconds, self._fastest = lap, 0, 0.0, math.inf
 
-    def _end_lap_on_tensorflow(self, compile_seconds: float) -> None:
+    def _end_lap_on_tensorflow(self) -> None:
         self.tensorflow_seconds = self._seconds / self._calls
         self._seconds_on_tensorflow += self._seconds
-        is_first_trial = self.xlarun_seconds is None
-        if is_first_trial and (self._seconds_on_tensorflow < compile_seconds or self._budget.is_spent()):
-            self._start(self._lap)
-        else:
+        if not self._trial_seconds or self._has_earned(self._trial_seconds):
             self._switch(True, _FIRST_LAP_ON_XLARUN)
+        else:
+            self._start(self._lap)
 
     def _end_lap_on_xlarun(self) -> None:
         self.xlarun_seconds = self._seconds / self._calls
         self._budget.add(self._calls * self.tensorflow_seconds - self._seconds)
+        # Another such lap would have a call that warms up, but perhaps no hiccup.
+        self._trial_seconds = (self._calls + 1) * max(self._fastest - self.tensorflow_seconds, 0.0)
         self._calls_to_review -= self._calls
         if self.is_lost:
             self._wait *= 4

@@ -54,6 +54,17 @@ pub enum Coverage {
     Whole,
 }
 
+/// What is known of a function before it is compiled.
+pub struct Survey {
+    /// Why it must stay with TensorFlow, if it must.
+    pub objection: Option<String>,
+    pub parameters: usize,
+    /// It and those that it can call.
+    pub functions: usize,
+    /// The nodes of those that do any work.
+    pub ops: usize,
+}
+
 pub trait Api: Sync {
     /// Fails if the mode or the platform is unknown.
     fn check(&self, settings: &Settings) -> Result<()>;
@@ -111,11 +122,11 @@ pub trait Api: Sync {
     /// TensorFlow has made since the first call of this.
     fn intercept(&self, settings: Option<&Settings>) -> Result<()>;
 
-    /// Why the named function would behave otherwise if it moved to compiled code between two calls.
+    /// Looks over a plain `tf.function` that might move to compiled code.
     ///
     /// # Safety
     /// `context` must be live.
-    unsafe fn objection_to_adopting(&self, context: Context, function: &str) -> Result<Option<String>>;
+    unsafe fn survey(&self, context: Context, function: &str) -> Result<Survey>;
 
     /// Starts noting calls, until `collect` is given the result.
     fn listen(&self) -> Result<u64>;

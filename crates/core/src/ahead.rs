@@ -5,7 +5,7 @@ use std::fmt;
 use xlarun_hlo::export::export;
 use xlarun_hlo::passes::rewrite;
 use xlarun_hlo::{DType, Literal, Op, TensorType};
-use xlarun_lower::{Advance, Argument, Lowered, Options, Outcome, Output, Parameter, lower};
+use xlarun_lower::{Advance, Argument, Linkage, Lowered, Options, Outcome, Output, Parameter, lower};
 use xlarun_proto::xla::HloModuleProto;
 
 use crate::archive::{Archive, Failure, Slot};
@@ -63,9 +63,9 @@ impl<F: Framework> Compilation<F> {
     }
 
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        let Compiled { linkage, executable, .. } = self.whole()?;
+        let Compiled { linkage, executable, access, .. } = self.whole()?;
         let in_place =
-            linkage.results.iter().zip(&linkage.in_place).filter(|(_, variable)| variable.is_some());
+            linkage.results.iter().zip(&access.in_place).filter(|(_, variable)| variable.is_some());
         let aliases = in_place.map(|(ty, _)| ty.bytes()).sum();
         let parameters = linkage.parameters.iter().map(|(_, ty)| ty);
         Ok(MemoryStats::new(parameters, &linkage.results, executable.memory(), aliases))
@@ -80,7 +80,8 @@ impl<F: Framework> Compilation<F> {
         bound: &Arguments<F>,
         note: &[u8],
     ) -> Result<Vec<u8>> {
-        let (signature, lowered) = (self.signature(), self.lower_without_host()?);
+        let (signature, Lowered { computation, linkage, .. }) =
+            (self.signature(), *self.lower_without_host()?);
         let slot = |(index, argument): (usize, &Argument)| match (
             argument,
             positions.iter().position(|&at| at == index),
@@ -100,11 +101,11 @@ impl<F: Framework> Compilation<F> {
             _ => Err(cannot_serialise(format!("argument {index} is {}", name_of(argument)))),
         };
         let mut slots = signature.arguments.iter().enumerate().map(slot).collect::<Result<Vec<_>>>()?;
-        lowered.updates.iter().for_each(|&(variable, result)| slots[variable].update = Some(result as u64));
-        slots.extend(stream_slots(site, &lowered));
+        linkage.updates.iter().for_each(|&(variable, result)| slots[variable].update = Some(result as u64));
+        slots.extend(stream_slots(site, &linkage));
 
-        let results = lowered.computation.results().len();
-        let outputs = lowered.outputs.iter().map(|output| match *output {
+        let results = linkage.results.len();
+        let outputs = linkage.outputs.iter().map(|output| match *output {
             Output::Result(result) => Ok(result as u64),
             Output::Argument(index) if !matches!(signature.arguments[index], Argument::Tensor(_)) => {
                 Err(cannot_serialise("it returns a handle"))
@@ -112,22 +113,22 @@ impl<F: Framework> Compilation<F> {
             Output::Argument(index) | Output::Variable(index) => Ok((results + index) as u64),
             Output::List { .. } | Output::Pile { .. } => Err(cannot_serialise("it returns a list")),
         });
-        let parameters = lowered.parameters.iter().map(|parameter| match *parameter {
+        let parameters = linkage.parameters.iter().map(|(parameter, _)| match *parameter {
             Parameter::Argument(index) => index as u64,
             Parameter::Stream(index) => (signature.arguments.len() + index) as u64,
         });
-        let failures = lowered
+        let failures = linkage
             .reports
             .iter()
             .map(|report| Failure { code: report.summary.code.0, message: report.summary.message.clone() });
         let archive = Archive {
             platform: self.cache.settings.platform.clone(),
             options: self.cache.settings.options.clone(),
-            module: export(&lowered.computation, self.library().entry().name())?,
+            module: export(&computation, self.library().entry().name())?,
             slots,
             parameters: parameters.collect(),
             outputs: outputs.collect::<Result<_>>()?,
-            status: lowered.status.map(|result| result as u64),
+            status: linkage.status.map(|result| result as u64),
             failures: failures.collect(),
             note: note.into(),
         };
@@ -150,9 +151,9 @@ impl<F: Framework> Compilation<F> {
     }
 }
 
-fn stream_slots<F: Framework>(site: &Site<F>, lowered: &Lowered) -> Vec<Slot> {
+fn stream_slots<F: Framework>(site: &Site<F>, linkage: &Linkage) -> Vec<Slot> {
     let states = site.streams.0.lock();
-    let slots = lowered.streams.iter().map(|stream| {
+    let slots = linkage.streams.iter().map(|stream| {
         let state =
             states.get(&site.stream_id(stream)).copied().unwrap_or_else(|| crate::run::start(stream.seeds));
         let mut slot = Slot::holding(&Literal::new(

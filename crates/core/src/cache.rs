@@ -31,6 +31,7 @@ pub(crate) struct Settings {
     pub has_ref_vars: bool,
     pub may_alias: bool,
     pub is_nested: bool,
+    pub is_adopted: bool,
 }
 
 impl Settings {
@@ -42,6 +43,7 @@ impl Settings {
             has_ref_vars: request.has_ref_vars,
             may_alias: request.may_alias_resource_update,
             is_nested: request.mode == Mode::Nested,
+            is_adopted: request.mode == Mode::Adopted,
         }
     }
 }
@@ -181,7 +183,7 @@ impl<F: Framework> FunctionCache<F> {
             let mut missed = false;
             let entry = slot.get_or_init(|| {
                 missed = true;
-                self.compile(&signature, arguments.snapshot(signature.arguments.clone()))
+                self.compile(&signature, arguments.snapshot(signature.arguments.clone()), mode)
             });
             if missed {
                 self.misses.fetch_add(1, Relaxed);
@@ -207,14 +209,14 @@ impl<F: Framework> FunctionCache<F> {
             let slot = state.slots.entry(signature.clone()).insert_entry(Slot::default()).get().clone();
             Box::new(move || {
                 if let Some(cache) = cache.upgrade() {
-                    slot.get_or_init(|| cache.compile(&signature, snapshot));
+                    slot.get_or_init(|| cache.compile(&signature, snapshot, Mode::Async));
                     cache.file(&signature, &slot);
                 }
             })
         });
     }
 
-    fn compile(self: &Arc<Self>, signature: &Signature, snapshot: Snapshot) -> Arc<Entry<F>> {
+    fn compile(self: &Arc<Self>, signature: &Signature, snapshot: Snapshot, mode: Mode) -> Arc<Entry<F>> {
         let mut entry = Entry::compile(self, signature, snapshot);
         let mut state = self.state.lock();
         state.compiles += 1;
@@ -223,15 +225,11 @@ impl<F: Framework> FunctionCache<F> {
             .latest
             .replace(entry.signature.clone())
             .and_then(|latest| latest.difference(&entry.signature, name));
-        if let Some(change) =
-            entry.change.as_ref().filter(|_| state.compiles == MANY_COMPILES && !self.settings.is_nested)
-        {
-            let name = self.library.entry().name();
-            eprintln!(
-                "xlarun: {name} has been compiled {MANY_COMPILES} times, this time because {change}. Pad the inputs to fewer shapes, or use mode=\"lazy\"."
-            );
-        }
+        let is_many = state.compiles == MANY_COMPILES;
         drop(state);
+        if let Some(change) = entry.change.as_ref().filter(|_| is_many) {
+            self.warn_of_many_compiles(change, mode);
+        }
         let entry = Arc::new(entry);
         let (cache, charged) = (Arc::downgrade(self), Arc::downgrade(&entry));
         let evict = move || {
@@ -244,6 +242,20 @@ impl<F: Framework> FunctionCache<F> {
         };
         entry.charge.get_or_init(|| self.services.budget.charge(entry.bytes(), Box::new(evict)));
         entry
+    }
+
+    /// Parts and gradients are compiled again with their function, which speaks for them. A function can have
+    /// several caches, since TensorFlow rewrites its callees when a graph holds it.
+    fn warn_of_many_compiles(&self, change: &str, mode: Mode) {
+        let name = self.library.entry().name();
+        let is_users = !(self.settings.is_nested || self.settings.is_adopted || name.contains("__backward_"));
+        if is_users && self.services.warned_of.lock().insert(name.into()) {
+            let advice = if mode == Mode::Strict { ", or use mode=\"lazy\"" } else { "" };
+            eprintln!(
+                "xlarun: {name} has been compiled {MANY_COMPILES} times, this time because {change}. \
+                 Pad the inputs to fewer shapes{advice}."
+            );
+        }
     }
 
     /// Moves a filled slot from where it was looked for to under its entry's signature.

@@ -8,7 +8,7 @@ use xlarun_graph::Library;
 
 use crate::cache::{FunctionCache, Settings};
 use crate::{
-    Arguments, CacheInfo, Device, Entry, Executable, Framework, Linkage, OpContext, Plan, Platform,
+    Arguments, CacheInfo, Device, Entry, Executable, Framework, Linkage, Mode, OpContext, Plan, Platform,
     ResourceManager, Result, Runtime, Signature, Site,
 };
 
@@ -34,16 +34,18 @@ pub fn compile_to_executable<F: Framework>(
     site: &Site<F>,
     arguments: &Arguments<F>,
 ) -> Result<Compilation<F>> {
-    compile_on_device(&context.device(), &context.runtime(), &context.resource_manager(), site, arguments)
+    let (device, mode) = (context.device(), site.request.mode);
+    compile_on_device(&device, &context.runtime(), &context.resource_manager(), site, arguments, mode)
 }
 
-/// As [`compile_to_executable`], for callers that have no op context.
+/// As [`compile_to_executable`], for callers that have no op context. `mode` holds for this call only.
 pub fn compile_on_device<F: Framework>(
     device: &impl Device,
     runtime: &impl Runtime<F>,
     resources: &impl ResourceManager<F>,
     site: &Site<F>,
     arguments: &Arguments<F>,
+    mode: Mode,
 ) -> Result<Compilation<F>> {
     let cache = match site.cache.get() {
         Some(cache) => cache,
@@ -52,7 +54,7 @@ pub fn compile_on_device<F: Framework>(
             site.cache.get_or_init(|| cache)
         }
     };
-    let (signature, entry) = cache.find(arguments, site.request.mode);
+    let (signature, entry) = cache.find(arguments, mode);
     if let Some(entry) = &entry {
         if let Plan::Failed(status) = &entry.plan {
             return Err(status.clone());

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use xlarun_graph::{Partition, partition};
 use xlarun_lower::{Argument, Lowered, Outcome, Refusal, Refused, Report, is_ordered};
 
+use crate::access::Access;
 use crate::arguments::Snapshot;
 use crate::budget::Charge;
 use crate::cache::FunctionCache;
@@ -43,6 +44,7 @@ pub enum Plan<F: Framework> {
 pub struct Compiled<F: Framework> {
     pub linkage: Linkage,
     pub executable: Box<dyn Executable>,
+    pub(crate) access: Access,
     pub(crate) frozen: Frozen<F>,
     /// The IR is not kept, but can be made again from this.
     snapshot: Arc<Snapshot>,
@@ -51,12 +53,18 @@ pub struct Compiled<F: Framework> {
 }
 
 impl<F: Framework> Compiled<F> {
-    fn new(linkage: Linkage, executable: Box<dyn Executable>, snapshot: &Arc<Snapshot>) -> Box<Self> {
+    fn new(
+        linkage: Linkage,
+        access: Access,
+        executable: Box<dyn Executable>,
+        snapshot: &Arc<Snapshot>,
+    ) -> Box<Self> {
         let frozen =
-            Frozen::new(if executable.memory().prepared > 0 { linkage.frozen.clone() } else { Vec::new() });
+            Frozen::new(if executable.memory().prepared > 0 { access.frozen.clone() } else { Vec::new() });
         Box::new(Self {
             linkage,
             executable,
+            access,
             frozen,
             snapshot: snapshot.clone(),
             reports_again: OnceLock::new(),
@@ -66,7 +74,9 @@ impl<F: Framework> Compiled<F> {
     pub(crate) fn lower_again(&self, cache: &FunctionCache<F>) -> Result<Box<Lowered>> {
         let is_same = |(again, first): (&Report, &Report)| again.summary == first.summary;
         match cache.lower(&self.snapshot)? {
-            Outcome::Lowered(lowered) if lowered.reports.iter().zip(&self.linkage.reports).all(is_same) => {
+            Outcome::Lowered(lowered)
+                if lowered.linkage.reports.iter().zip(&self.linkage.reports).all(is_same) =>
+            {
                 Ok(lowered)
             }
             _ => Err(Status::internal("the function no longer lowers as it did when it was compiled")),
@@ -78,7 +88,8 @@ impl<F: Framework> Compiled<F> {
         if report.is_whole() {
             return Some(report);
         }
-        let lower_again = || self.lower_again(cache).map(|lowered| lowered.reports).unwrap_or_default();
+        let lower_again =
+            || self.lower_again(cache).map(|lowered| lowered.linkage.reports).unwrap_or_default();
         self.reports_again.get_or_init(lower_again).get(index).or(Some(report))
     }
 }
@@ -149,7 +160,8 @@ fn plan<F: Framework>(
             *refusals = borrowed;
             by_value.extend(&linkage.by_value);
             services.stats.disk_hits.fetch_add(1, Relaxed);
-            return Ok(Plan::Compiled(Compiled::new(*linkage, executable, snapshot)));
+            let (access, _) = Access::new(&linkage, &may_freeze, settings.may_alias);
+            return Ok(Plan::Compiled(Compiled::new(*linkage, access, executable, snapshot)));
         }
         Some(Found::Split(refused)) => {
             lookup = None;
@@ -157,8 +169,8 @@ fn plan<F: Framework>(
         }
         None => cache.lower(snapshot)?,
     };
-    let lowered = match outcome {
-        Outcome::Lowered(lowered) => lowered,
+    let Lowered { computation, linkage, borrowed } = match outcome {
+        Outcome::Lowered(lowered) => *lowered,
         Outcome::Refused(refused) => {
             // A failure for want of memory, say, need not happen again.
             let is_lasting = |refusal: &Refusal| {
@@ -172,22 +184,20 @@ fn plan<F: Framework>(
             return split(cache, &refused, &mut dumper);
         }
     };
-    by_value.extend(&lowered.by_value);
-    refusals.clone_from(&lowered.borrowed);
-    dumper.stage("lowered", &lowered.computation);
+    by_value.extend(&linkage.by_value);
+    *refusals = borrowed;
+    dumper.stage("lowered", &computation);
 
-    let (linkage, interface) = Linkage::new(&lowered, &may_freeze, settings.may_alias);
-    let executable = cache.platform.compile(
-        &lowered.computation,
-        &interface,
-        &settings.options,
-        &mut |name, outcome| dumper.stage(name, outcome),
-    )?;
+    let (access, interface) = Access::new(&linkage, &may_freeze, settings.may_alias);
+    let executable =
+        cache.platform.compile(&computation, &interface, &settings.options, &mut |name, outcome| {
+            dumper.stage(name, outcome)
+        })?;
     services.stats.compiles.fetch_add(1, Relaxed);
     if let Some(lookup) = lookup {
-        lookup.store_compiled(&linkage, &*executable, &lowered.borrowed);
+        lookup.store_compiled(&linkage, &*executable, refusals);
     }
-    Ok(Plan::Compiled(Compiled::new(linkage, executable, snapshot)))
+    Ok(Plan::Compiled(Compiled::new(linkage, access, executable, snapshot)))
 }
 
 /// For each argument, whether it is to be frozen unless the function writes it.

@@ -1,6 +1,7 @@
 //! Compiles a TensorFlow function to an executable and runs it, knowing neither TensorFlow nor any platform
 //! but as traits.
 
+mod access;
 mod ahead;
 mod archive;
 mod arguments;
@@ -17,7 +18,6 @@ mod folder;
 mod framework;
 mod frozen;
 mod journal;
-mod linkage;
 mod piles;
 mod placed;
 mod platform;
@@ -36,13 +36,13 @@ pub use disk::{DiskCache, Stored};
 pub use entry::{Compiled, Entry, Plan};
 pub use framework::*;
 pub use journal::Record;
-pub use linkage::Linkage;
 pub use placed::Input;
 pub use platform::*;
 pub use services::{Services, Stats};
 pub use site::{Mode, Request, Site, Streams};
 pub use standalone::Standalone;
 pub use stream::{CopyToDeviceStream, TimedOut, Transfer};
+pub use xlarun_lower::Linkage;
 pub use xlarun_proto::{Code, Status};
 
 pub type Result<T> = std::result::Result<T, Status>;

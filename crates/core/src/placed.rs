@@ -26,7 +26,7 @@ impl<F: Framework> Site<F> {
         let is_read_by_host = |index: usize| {
             compilation.signature().values.iter().any(|value| value.0 == index)
                 || compiled.linkage.outputs.contains(&Output::Argument(index))
-                || compiled.linkage.frozen.contains(&index)
+                || compiled.access.frozen.contains(&index)
         };
         let (mut tensors, mut placed) = (Vec::<Cow<F::Tensor>>::new(), Vec::new());
         for (index, input) in inputs.iter().enumerate() {

@@ -144,12 +144,12 @@ pub(crate) fn run<F: Framework>(
     is_cancelled: &dyn Fn() -> bool,
     timer: Option<&Timer>,
 ) -> Result<Option<Vec<F::Tensor>>> {
-    let (linkage, types) = (&compiled.linkage, &compiled.linkage.results);
-    let Some(mut locked) = Locked::new(arguments, &entry.signature, &linkage.is_written) else {
+    let (linkage, access, types) = (&compiled.linkage, &compiled.access, &compiled.linkage.results);
+    let Some(mut locked) = Locked::new(arguments, &entry.signature, &access.is_written) else {
         return Ok(None);
     };
     let mut results = Vec::with_capacity(types.len());
-    for (ty, in_place) in types.iter().zip(&linkage.in_place) {
+    for (ty, in_place) in types.iter().zip(&access.in_place) {
         if let Some(variable) = in_place.filter(|&variable| !locked.tensor(variable).is_exclusive()) {
             locked.set(variable, filled(ty, [contents(locked.tensor(variable), ty)])?);
         }
@@ -210,8 +210,7 @@ pub(crate) fn run<F: Framework>(
     unsafe { compiled.executable.run(&*preparation.prepared, &addresses, &targets, &host) }?;
 
     // Updates after a failed check hold the old values.
-    for &(variable, result) in
-        linkage.updates.iter().filter(|(_, result)| linkage.in_place[*result].is_none())
+    for &(variable, result) in linkage.updates.iter().filter(|(_, result)| access.in_place[*result].is_none())
     {
         locked.set(variable, results[result].clone());
     }

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
 use crate::DiskCache;
 use crate::background::Background;
 use crate::budget::Budget;
@@ -17,6 +20,8 @@ pub struct Services {
     pub(crate) disk: Option<DiskCache>,
     pub(crate) dump_folder: Option<PathBuf>,
     pub(crate) dumps: AtomicU64,
+    /// The functions whose many compiles the user has been told of.
+    pub(crate) warned_of: Mutex<FxHashSet<String>>,
 }
 
 #[derive(Default)]
@@ -41,6 +46,7 @@ impl Services {
             disk,
             dump_folder,
             dumps: AtomicU64::new(0),
+            warned_of: Mutex::default(),
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum Mode {
     Async,
     /// For a part of another function: the first signature at once, and later ones lazily.
     Nested,
+    /// For a function that the user did not ask to compile: lazily, and with no warnings.
+    Adopted,
 }
 
 impl FromStr for Mode {
@@ -37,6 +39,7 @@ impl FromStr for Mode {
             "lazy" => Ok(Self::Lazy),
             "async" => Ok(Self::Async),
             NESTED_MODE => Ok(Self::Nested),
+            "_adopted" => Ok(Self::Adopted),
             _ => Err(Status::invalid(format!("unknown mode {name:?}: use strict, lazy or async"))),
         }
     }

@@ -10,7 +10,8 @@ use crate::constants::{Constancy, Facts, Origin};
 use crate::frame::{Cell, Input, Lowering, Result, Stop, unsupported};
 use crate::item::{Item, List, Symbol, Tree};
 use crate::{
-    Advance, Argument, Kernels, Lowered, Options, Outcome, Output, Parameter, Refusal, Refused, dtype,
+    Advance, Argument, Kernels, Linkage, Lowered, Options, Outcome, Output, Parameter, Refusal, Refused,
+    dtype,
 };
 
 /// The most elements of an integer argument that is taken to hold sizes.
@@ -40,7 +41,6 @@ pub fn lower(
         streams: Vec::new(),
         reports: Vec::new(),
         refusals: Vec::new(),
-
         borrowed: Vec::new(),
         allows_masks,
         masks: Vec::new(),
@@ -248,21 +248,21 @@ impl Lowering<'_> {
             .inputs
             .iter()
             .map(|input| if let &Input::Captured(symbol) = input { parameter(symbol) } else { None });
-        Ok(Lowered {
-            computation: xlarun_hlo::passes::rewrite(
-                &frame.builder.take().finish(results)?,
-                &mut |_, _, _| None,
-            )?,
-            parameters: parameters
-                .collect::<Option<_>>()
-                .ok_or_else(|| Status::internal("a value escaped from its region"))?,
+        let parameters: Vec<_> = parameters
+            .collect::<Option<_>>()
+            .ok_or_else(|| Status::internal("a value escaped from its region"))?;
+        let computation =
+            xlarun_hlo::passes::rewrite(&frame.builder.take().finish(results)?, &mut |_, _, _| None)?;
+        let linkage = Linkage {
+            parameters: parameters.into_iter().zip(computation.types(computation.parameters())).collect(),
+            results: computation.types(computation.results()),
             outputs,
             updates,
             streams: self.streams,
             reports: self.reports,
-            borrowed: self.borrowed,
             status,
             by_value: self.by_value.into_iter().collect(),
-        })
+        };
+        Ok(Lowered { computation, linkage, borrowed: self.borrowed })
     }
 }

@@ -77,14 +77,21 @@ pub enum Outcome {
 
 pub struct Lowered {
     pub computation: Computation,
-    pub parameters: Vec<Parameter>,
+    pub linkage: Linkage,
+    /// The nodes that compiled code has TensorFlow's kernels compute, and why.
+    pub borrowed: Vec<Refusal>,
+}
+
+/// How a function's arguments and outputs meet a computation's parameters and results.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Linkage {
+    pub parameters: Vec<(Parameter, TensorType)>,
+    pub results: Vec<TensorType>,
     /// One for each result of the function.
     pub outputs: Vec<Output>,
     /// Pairs of a variable argument and the result that is its new value.
     pub updates: Vec<(usize, usize)>,
     pub streams: Vec<Stream>,
-    /// The nodes that compiled code has TensorFlow's kernels compute, and why.
-    pub borrowed: Vec<Refusal>,
     /// What each `Op::Print` and `Op::Foreign` means. Its label is an index into these.
     pub reports: Vec<Report>,
     /// An `s32` result: the index of the report of the first check that failed, or `i32::MAX`.

@@ -12,7 +12,6 @@ mod constants;
 mod counters;
 mod delegate;
 mod entry;
-
 mod frame;
 mod interface;
 mod item;

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::{PyImportError, PyValueError};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
-use xlarun_api::{Api, BUILD, Connect, Hooks, Settings, Status};
+use xlarun_api::{Api, BUILD, Connect, Hooks, Settings, Status, Survey};
 
 use eager::Eager;
 
@@ -106,10 +106,12 @@ mod _native {
         api()?.intercept(settings.map(to_settings).as_ref()).map_err(|status| raise(py, status))
     }
 
+    /// The fields of a [`Survey`].
     #[pyfunction]
-    fn objection_to_adopting(context: &Bound<PyAny>, function: &str) -> PyResult<Option<String>> {
+    fn survey(context: &Bound<PyAny>, function: &str) -> PyResult<(Option<String>, usize, usize, usize)> {
         // SAFETY: the capsule keeps the context alive.
-        unsafe { api()?.objection_to_adopting(eager::context(context)?, function) }
+        unsafe { api()?.survey(eager::context(context)?, function) }
+            .map(|Survey { objection, parameters, functions, ops }| (objection, parameters, functions, ops))
             .map_err(|status| raise(context.py(), status))
     }
 
