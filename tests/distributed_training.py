@@ -28,7 +28,7 @@ def make_strategy(worker=None, *ports):
     return tf.distribute.MultiWorkerMirroredStrategy(resolver)
 
 
-def train(strategy, wrap_step, wrap_gradients, repeats=1):
+def train(strategy, wrap_step, wrap_gradients, repeats=1, is_sparse=False):
     with strategy.scope():
         shapes = [(3, 4), (4, 1)]
         weights = [tf.Variable(noise(*shape)) for shape in shapes]
@@ -42,7 +42,8 @@ def train(strategy, wrap_step, wrap_gradients, repeats=1):
     def gradients(x):
         seen.assign_add(tf.reduce_sum(x))
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean((tf.tanh(x @ weights[0]) @ weights[1] - x[:, :1]) ** 2)
+            hidden = tf.gather(weights[0], tf.argmax(x, 1)) if is_sparse else x @ weights[0]
+            loss = tf.reduce_mean((tf.tanh(hidden) @ weights[1] - x[:, :1]) ** 2)
         return loss, tape.gradient(loss, weights)
 
     def replica_step(x):
@@ -59,9 +60,14 @@ def train(strategy, wrap_step, wrap_gradients, repeats=1):
         )
 
     step = wrap_step(one_step if repeats == 1 else several_steps)
+
+    def batch(turn, replica):
+        """Sparse gradients of unequal lengths take another branch to be gathered."""
+        return noise(5 + replica * (is_sparse and turn == 1), 3, seed=turn * 10 + replica)
+
     batches = [
         strategy.experimental_distribute_values_from_function(
-            lambda replica, turn=turn: noise(5, 3, seed=turn * 10 + replica.replica_id_in_sync_group)
+            lambda replica, turn=turn: batch(turn, replica.replica_id_in_sync_group)
         )
         for turn in range(STEPS)
     ]
@@ -87,6 +93,8 @@ if __name__ == "__main__":
         "whole step": train(strategy, xlarun.jit, as_it_is),
         "loop on tensorflow": train(strategy, tf.function, as_it_is, repeats=3),
         "loop": train(strategy, xlarun.jit, as_it_is, repeats=3),
+        "sparse on tensorflow": train(strategy, tf.function, as_it_is, is_sparse=True),
+        "sparse": train(strategy, xlarun.jit, as_it_is, is_sparse=True),
         "gradients": train(strategy, tf.function, xlarun.jit),
     }
     with xlarun.enable(all_functions=True):

@@ -19,9 +19,10 @@ TRAINING = Path(__file__).with_name("distributed_training.py").read_text()
 def check(output, local_replicas):
     """Each way of training gives TensorFlow's numbers, and leaves nothing but collectives uncompiled."""
     outcomes = json.loads(output)
-    loop, want = outcomes.pop("loop"), outcomes.pop("loop on tensorflow")["numbers"]
-    assert_same(np.float32(loop["numbers"]), np.float32(want))
-    assert loop["compiled_runs"] >= 6 * STEPS
+    for name, parts in ("loop", 6), ("sparse", 2):
+        outcome, want = outcomes.pop(name), outcomes.pop(f"{name} on tensorflow")["numbers"]
+        assert_same(np.float32(outcome["numbers"]), np.float32(want))
+        assert outcome["compiled_runs"] >= parts * STEPS
     want = outcomes.pop("tensorflow")["numbers"]
     for outcome in outcomes.values():
         assert_same(np.float32(outcome["numbers"]), np.float32(want))

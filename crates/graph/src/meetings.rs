@@ -1,7 +1,7 @@
 //! Finds the collectives that must run at once.
 //!
-//! A function that holds several replicas has a collective op for each, and each waits for the others. Run
-//! one after another, as other ordered nodes are, they would wait for ever.
+//! A function that holds several replicas has a collective op, or a branch or loop with one, for each. Each
+//! waits for the others. Run one after another, as other ordered nodes are, they would wait for ever.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,14 +18,12 @@ pub(crate) struct Schedule {
 /// matched up, and the function must not be split.
 pub(crate) fn schedule(library: &Library, ordered: &[bool]) -> Option<Schedule> {
     let (nodes, communicating) = (&library.entry().nodes, communicating_functions(library));
-    let calls_collective = |node: &Node| calls_any(node, &communicating);
-    let members = nodes.iter().filter(|node| is_collective(node) || calls_collective(node));
-    let devices: FxHashSet<_> = members.map(|node| &node.def.device).collect();
+    let meets = |node: &Node| is_collective(node) || calls_any(node, &communicating);
+    let devices: FxHashSet<_> =
+        nodes.iter().filter(|node| meets(node)).map(|node| &node.def.device).collect();
     let mut schedule = Schedule { order: (0..nodes.len()).collect(), meetings: vec![None; nodes.len()] };
     if devices.len() < 2 {
         return Some(schedule);
-    } else if nodes.iter().any(calls_collective) {
-        return None;
     }
 
     // The nodes of the n-th meeting are in stage 2n + 1, and the others in the even stages around them.
@@ -33,13 +31,13 @@ pub(crate) fn schedule(library: &Library, ordered: &[bool]) -> Option<Schedule> 
     for (position, node) in nodes.iter().enumerate() {
         let ready = node.predecessors().map(|earlier| stages[earlier].next_multiple_of(2)).max().unwrap_or(0);
         let stage = if ordered[position] { ready.max(last_ordered) } else { ready };
-        if is_collective(node) {
+        if meets(node) {
             schedule.meetings[position] = Some(stage);
             *attendance.entry((stage, &node.def.device)).or_insert(0) += 1;
         } else if ordered[position] {
             last_ordered = stage;
         }
-        stages.push(stage + usize::from(is_collective(node)));
+        stages.push(stage + usize::from(meets(node)));
     }
     schedule.order.sort_by_key(|&position| stages[position]);
     let is_even = attendance.iter().all(|(&(stage, _), count)| {

@@ -60,7 +60,7 @@ pub fn objection(op: &str) -> Option<&'static str> {
             "only TensorFlow's kernel gives eager's factors and errors"
         }
         "Ndtri" => "only TensorFlow's kernel is accurate in the tails",
-        "CollectiveReduceV2" | "CollectiveAssignGroupV2" | "XlaSend" | "XlaRecv" => {
+        _ if op.starts_with("Collective") || matches!(op, "XlaSend" | "XlaRecv") => {
             "it communicates with other devices"
         }
         "SymbolicGradient" | "ControlTrigger" | "DeviceIndex" => "it belongs to TensorFlow's executor",
