@@ -9,6 +9,8 @@ use parking_lot::{Mutex, RwLock};
 use xlarun_core::{Code, Platform, PluginOption, Result, Status};
 use xlarun_pjrt::Plugin;
 
+use crate::process::{setting, typed_path};
+
 /// The platform that is always there.
 pub const BUILT_IN: &str = "cpu";
 
@@ -45,22 +47,22 @@ pub fn load(name: &str, path: &Path, options: &[(String, PluginOption)]) -> Resu
     }
 }
 
-/// Loads the plugins in `XLARUN_PLUGINS`, unless that has succeeded before.
+/// The names and paths in `XLARUN_PLUGINS`.
+pub fn listed() -> Result<Vec<(String, PathBuf)>> {
+    let parse = |entry: &str| {
+        let (name, path) = entry.split_once('=').map(|(name, path)| (name.trim(), path.trim()))?;
+        (!name.is_empty() && !path.is_empty()).then(|| (name.to_owned(), typed_path(path)))
+    };
+    let parse_all =
+        |text: &str| text.split(',').filter(|entry| !entry.trim().is_empty()).map(parse).collect();
+    Ok(setting("XLARUN_PLUGINS", "name=path,...", parse_all)?.unwrap_or_default())
+}
+
+/// Loads the listed plugins, unless that has succeeded before.
 fn load_from_environment() -> Result<()> {
     static DONE: OnceCell<()> = OnceCell::new();
     let load_all = || {
-        let parse = |text: &str| {
-            let entries =
-                text.split(',').filter(|entry| !entry.is_empty()).map(|entry| entry.split_once('='));
-            entries
-                .map(|entry| {
-                    entry
-                        .map(|(name, path)| (name.trim().to_owned(), crate::process::typed_path(path.trim())))
-                })
-                .collect::<Option<Vec<_>>>()
-        };
-        let listed = crate::process::setting("XLARUN_PLUGINS", "name=path,...", parse)?.unwrap_or_default();
-        let outcome = listed.iter().try_for_each(|(name, path)| load(name, path, &[]));
+        let outcome = listed()?.iter().try_for_each(|(name, path)| load(name, path, &[]));
         outcome.map_err(|error| Status::new(error.code, format!("XLARUN_PLUGINS: {error}")))
     };
     DONE.get_or_try_init(load_all).copied()

@@ -47,6 +47,8 @@ static SERVICES: OnceCell<Arc<Services>> = OnceCell::new();
 
 pub fn services() -> Result<&'static Arc<Services>> {
     SERVICES.get_or_try_init(|| {
+        // Plugins load only when one is asked for, but a malformed list fails as other settings do.
+        plugins::listed()?;
         let (cache_bytes, disk) = (bytes("XLARUN_CACHE_BYTES")?, disk_cache()?);
         // SAFETY: these calls take no pointer but to a function that lives as long as the library.
         let memory = unsafe {

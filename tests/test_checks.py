@@ -46,6 +46,22 @@ def test_messages_are_eagers_even_if_nothing_uses_the_value(function, argument, 
     assert text in message_of(jit(unused), tf.constant(argument))
 
 
+@pytest.mark.parametrize(
+    ("function", "argument", "error"),
+    [
+        (lambda i: tf.TensorArray(tf.int32, 2).unstack([1, 2]).read(i), 2, tf.errors.OutOfRangeError),
+        (lambda i: tf.TensorArray(tf.int32, 2).unstack([1, 2]).read(i), -1, tf.errors.OutOfRangeError),
+        (lambda i: tf.TensorArray(tf.int32, 2).write(i, 1).stack(), 2, tf.errors.OutOfRangeError),
+        (lambda i: tf.truncatediv(7, i), 0, tf.errors.InternalError),
+        (lambda i: tf.truncatemod(7, i), 0, tf.errors.InternalError),
+    ],
+)
+def test_other_classes_of_error_are_eagers(function, argument, error):
+    for each in (function, jit(function)):
+        with pytest.raises(error):
+            each(tf.constant(argument))
+
+
 def test_the_first_failure_is_reported():
     @jit
     def function(x):

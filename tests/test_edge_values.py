@@ -99,3 +99,9 @@ ON_ODD_VALUES = {
 @pytest.mark.parametrize("name", ON_ODD_VALUES)
 def test_values_outside_an_ops_ordinary_domain(name):
     check(*ON_ODD_VALUES[name], fallback=True)
+
+
+def test_the_sum_of_a_float16_mean_overflows():
+    x = tf.constant([[60000, 60000], [-60000, -60000], [30000, 30000]], tf.float16)
+    means = check(lambda x: tf.reduce_mean(x, 1), x)(x)
+    assert means.numpy().tolist() == [inf, -inf, 30000]

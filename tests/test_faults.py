@@ -157,19 +157,20 @@ def test_a_malformed_environment_variable_is_named():
             ("XLARUN_CACHE_BYTES", "\\udcff"),
             ("XLARUN_CACHE_DIR_BYTES", "1GB"),
             ("XLARUN_CACHE_DIR", sys.executable),
-            ("XLARUN_ISA", "sse"),
             ("XLARUN_PLUGINS", "nameless.so"),
+            ("XLARUN_PLUGINS", "pathless="),
+            ("XLARUN_ISA", "sse"),
             ("XLARUN_PLUGINS", "name=/no/such/file.so"),
         ]:
             os.environ[name] = value
             try:
-                xlarun.platforms() if "PLUGINS" in name else xlarun.jit(tf.square)(tf.ones(1))
+                xlarun.platforms() if "file.so" in value else xlarun.jit(tf.square)(tf.ones(1))
             except tf.errors.OpError as error:
                 print(name in error.message)
             del os.environ[name]
         print(int(xlarun.jit(tf.square)(tf.constant(3))))
     """
-    assert run_python(script) == "True\n" * 7 + "9\n"
+    assert run_python(script) == "True\n" * 8 + "9\n"
 
 
 def test_a_folder_in_the_environment_may_start_with_a_tilde(tmp_path):

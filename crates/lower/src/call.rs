@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xlarun_graph::Node;
 use xlarun_hlo::{Builder, DType, Expr, Literal, Op, TensorType, Value};
-use xlarun_proto::Status;
+use xlarun_proto::{Code, Status};
 
 use crate::Argument;
 use crate::constants::{Constancy, Origin};
@@ -198,8 +198,20 @@ impl<'a> Call<'a, '_> {
 
     pub(crate) fn fail_if(&mut self, bad: Expr<'a>, summary: &str, tensors: &[Expr<'a>], action: Action) {
         let bad = bad.any();
-        let index = self.report(bad, Status::invalid(summary), tensors, action);
+        let index = self.report(bad, Status::new(self.failure_code(), summary), tensors, action);
         self.note_failure(bad, index);
+    }
+
+    /// The class of error that eager raises where a check of this node fails.
+    fn failure_code(&self) -> Code {
+        let is_in = |scope| self.node.def.name.contains(scope);
+        match self.node.op() {
+            "TruncateDiv" | "TruncateMod" => Code::INTERNAL,
+            // An eager `TensorArray` is no TensorList, and has errors of its own.
+            "TensorListGetItem" if is_in("TensorArrayV2Read") => Code::OUT_OF_RANGE,
+            "TensorListSetItem" if is_in("TensorArrayV2Write") => Code::OUT_OF_RANGE,
+            _ => Code::INVALID_ARGUMENT,
+        }
     }
 
     /// Fails the call with the report at `index` if the scalar `bad` holds.

@@ -8,6 +8,9 @@ use super::irregular::where_ordinary;
 use crate::call::{Call, axis_of, size};
 use crate::frame::{Result, invalid};
 
+/// The least number that rounds to infinity in `f16`.
+const F16_OVERFLOW: f64 = 65520.0;
+
 pub fn entry(op: &str) -> Option<Entry> {
     Some(match op {
         "Sum" => One(|c| reduce(c, |x, axes| x.widen().reduce(Add, axes))),
@@ -54,7 +57,12 @@ fn mean<'a>(x: Expr<'a>, axes: &[usize]) -> Expr<'a> {
     let (dims, dtype) = (x.dims(), x.dtype());
     let count = axes.iter().map(|&axis| dims[axis] as f64).product::<f64>();
     if !dtype.is_integer() {
-        return x.widen().reduce(Add, axes) / if dtype.is_complex() { count.max(1.0) } else { count };
+        let mut sum = x.widen().reduce(Add, axes);
+        // Eager's sum overflows. So does its count past this, where its mean is of no use.
+        if dtype == DType::F16 && count < F16_OVERFLOW {
+            sum = sum.abs().ge(F16_OVERFLOW).select(sum * f64::INFINITY, sum);
+        }
+        return sum / if dtype.is_complex() { count.max(1.0) } else { count };
     }
     x.convert(if dtype.is_signed() { DType::S64 } else { DType::U64 }).reduce(Add, axes) / count.max(1.0)
 }
