@@ -1,6 +1,6 @@
 //! Passes as text in and text out, with cases in which they must not fire.
 
-use xlarun_hlo::passes::{rewrite, simplify, trim_loops};
+use xlarun_hlo::passes::{crop_to_what_is_read, rewrite, simplify, trim_loops};
 use xlarun_hlo::{Computation, TypeError};
 
 /// The names of the ops that are left, without dead code, parameters and regions.
@@ -69,4 +69,29 @@ fn an_op_of_broadcasts_runs_before_them() {
         %y = Exp(%wide)
         return(%y)";
     assert_eq!(ops_after(simplify, text), "Exp:f32[5] Broadcast:f32[9,5]");
+}
+
+fn cropped(slice: &str, also_returned: &str) -> String {
+    let text = format!(
+        "%x = Parameter() index=0 ty=f32[40,6]
+        %w = Parameter() index=1 ty=f32[6,7]
+        %rows = Dot(%x, %w) axes=(batch=[] contracting=[1:0])
+        %steps = Reshape(%rows) dims=[4, 10, 7]
+        %y = Exp(%steps)
+        %part = Slice(%y) axes=[(start=0 limit=4 stride=1), {slice}, (start=0 limit=7 stride=1)]
+        return(%part{also_returned})"
+    );
+    ops_after(|computation| simplify(&crop_to_what_is_read(computation)?), &text)
+}
+
+#[test]
+fn only_the_step_that_is_read_is_computed() {
+    let last = "(start=9 limit=10 stride=1)";
+    assert_eq!(cropped(last, ""), "Slice:f32[4,6] Dot:f32[4,7] Reshape:f32[4,1,7] Exp:f32[4,1,7]");
+    assert!(cropped(last, ", %rows").contains("Dot:f32[40,7]"));
+}
+
+#[test]
+fn a_tensor_that_is_nearly_all_read_stays_whole() {
+    assert!(cropped("(start=1 limit=10 stride=1)", "").contains("Exp:f32[4,10,7]"));
 }

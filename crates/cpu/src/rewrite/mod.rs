@@ -31,6 +31,7 @@ pub fn rewrite(computation: &Computation) -> Result<Computation, TypeError> {
             computation = trim_loops(&simplify(&passes::rewrite(&computation, &mut rule)?)?)?;
         }
     }
+    let computation = passes::crop_to_what_is_read(&computation)?;
     let computation = passes::rewrite(&computation, &mut precision::accumulate_in_f32)?;
     let computation = passes::rewrite(&computation, &mut |b, op, operands| {
         phases::skip_zeros(b, op, operands).or_else(|| windows::separate_axes(b, op, operands))

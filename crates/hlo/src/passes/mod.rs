@@ -3,8 +3,8 @@
 mod across_turns;
 mod complex;
 mod counted_loops;
+mod crop;
 mod decompose;
-
 mod replay;
 mod select_and_scatter;
 mod simplify;
@@ -14,6 +14,7 @@ mod trim_loops;
 pub use across_turns::work_across_turns;
 pub use complex::expand_complex;
 pub use counted_loops::{Counting, simplify_counted_loop};
+pub use crop::crop_to_what_is_read;
 pub use decompose::decompose;
 pub use replay::{replay, rewrite};
 pub use select_and_scatter::expand_select_and_scatter;

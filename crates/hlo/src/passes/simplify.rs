@@ -2,7 +2,9 @@
 //! arithmetic that does nothing is dropped.
 
 use super::rewrite;
-use crate::{BinaryOp, Builder, Computation, DType, Elementwise, Literal, Op, TensorType, TypeError, Value};
+use crate::{
+    BinaryOp, Builder, Computation, DType, Elementwise, Literal, Op, SliceAxis, TensorType, TypeError, Value,
+};
 
 pub fn simplify(computation: &Computation) -> Result<Computation, TypeError> {
     rewrite(computation, &mut |b, op, operands| simplified(b, op, operands).map(|value| vec![value]))
@@ -23,7 +25,8 @@ fn simplified(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Value> {
         }
         (Op::Elementwise(op), _) => arithmetic(b, *op, operands)
             .or_else(|| before_broadcasts(b, *op, operands))
-            .or_else(|| before_transposes(b, *op, operands)),
+            .or_else(|| before_transposes(b, *op, operands))
+            .or_else(|| mask_before_padding(b, *op, operands)),
         (Op::Concatenate(axis), _) => {
             let pieces: Vec<_> =
                 operands.iter().copied().filter(|&piece| b.ty(piece).dims[*axis] > 0).collect();
@@ -108,6 +111,28 @@ fn before_transposes(b: &mut Builder, op: Elementwise, operands: &[Value]) -> Op
         operands.iter().map(|&x| push(b, Op::Transpose(inverse(&permutation)), &[x])).collect();
     let result = push(b, Op::Elementwise(op), &sources);
     Some(push(b, Op::Transpose(permutation), &[result]))
+}
+
+/// Padding with zeros stays zero under a mask, so the mask is needed only inside it.
+fn mask_before_padding(b: &mut Builder, op: Elementwise, operands: &[Value]) -> Option<Value> {
+    let (Elementwise::Binary(BinaryOp::Multiply), &[padded, mask]) = (op, operands) else { return None };
+    let (Op::Pad(padding), &[x, zero]) = (&b.definition(padded).op, &b.definition(padded).operands[..])
+    else {
+        return None;
+    };
+    let (padding, conversion) = (padding.clone(), b.definition(mask));
+    let is_mask = matches!(conversion.op, Op::Elementwise(Elementwise::Convert(_)))
+        && b.dtype(conversion.operands[0]) == DType::Pred;
+    if !is_mask || b.splat(zero)?.bytes.iter().any(|&byte| byte != 0) {
+        return None;
+    }
+    let inside = padding.iter().zip(b.dims(x)).map(|(axis, dim)| {
+        let start = usize::try_from(axis.low).ok().filter(|_| axis.high >= 0 && axis.interior == 0)?;
+        Some(SliceAxis::range(start, start + dim))
+    });
+    let mask = b.push(Op::Slice(inside.collect::<Option<_>>()?), &[mask]);
+    let masked = b.binary(BinaryOp::Multiply, x, mask);
+    Some(b.pad(masked, zero, &padding))
 }
 
 fn view(b: &mut Builder, op: &Op, x: Value) -> Option<Value> {
