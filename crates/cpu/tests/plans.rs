@@ -2,7 +2,7 @@
 
 use xlarun_cpu::{Config, Cpu, Error, Host, Interface, Isa, Memory};
 use xlarun_hlo::BinaryOp::*;
-use xlarun_hlo::{Builder, Comparison, DType, Op, Padding, TensorType, UnaryOp, Value};
+use xlarun_hlo::{Builder, Comparison, DType, Op, Padding, TensorType, UnaryOp, Value, WindowAxis};
 
 struct Planned {
     memory: Memory,
@@ -80,6 +80,18 @@ fn attention_never_holds_its_scores() {
     let weights = softmax(&mut b, scores);
     let y = b.dot(weights, v, &[(0, 0)], &[(2, 1)]);
     assert!(plan(b, vec![y], Interface::default()).memory.arena < 2048 * 2048 * 4);
+}
+
+#[test]
+fn a_filters_gradient_never_holds_its_transformed_images() {
+    let mut b = Builder::new();
+    let (images, gradient) = (input(&mut b, &[256, 18, 18, 32]), input(&mut b, &[256, 16, 16, 32]));
+    let operands = [b.transpose(images, &[3, 1, 2, 0]), b.transpose(gradient, &[1, 2, 0, 3])];
+    let window = vec![WindowAxis::new(16, 1); 2];
+    let y = b.push(Op::Convolution { window, feature_groups: 1, batch_groups: 1 }, &operands);
+    let planned = plan(b, vec![y], Interface::default());
+    assert!(planned.run.contains("branch"));
+    assert!(planned.memory.arena < 256 * 16 * 16 * 32 * 4 * 3 / 2);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! One register block: its reduction loops, then its stores.
 
 use cranelift_entity::EntityRef;
-use xlarun_jit::{Address, Compare, Extent, IntOp, Memory, Variable, Vector};
+use xlarun_jit::{Address, BinaryOp, Compare, Extent, IntOp, Memory, Variable, Vector};
 
 use super::elementwise;
 use super::values::Truth;
 use super::{Emitter, Focus};
-use crate::nest::{Node, NodeId, Reduction, Var};
+use crate::nest::{Affine, Element, Node, NodeId, Reduction, Var};
 use crate::schedule::op_cycles;
 
 /// A reduction of at most this many turns has no loops, so that its bounds checks fold away.
@@ -97,9 +97,18 @@ impl Emitter<'_> {
     }
 
     fn store_unconditionally(&mut self) {
-        let values: Vec<_> = self.nest.stores.iter().map(|&(_, value)| self.value(value)).collect();
-        for ((element, _), value) in self.nest.stores.iter().zip(values) {
-            let value = elementwise::to_vector(&mut self.b, value);
+        if self.nest.ordered {
+            // One store may overwrite what the next reads.
+            self.nest.stores.iter().for_each(|&(_, value)| _ = self.value(value));
+        }
+        for (element, value) in &self.nest.stores {
+            let value = self.value(*value);
+            let mut value = elementwise::to_vector(&mut self.b, value);
+            if let Some(var) = self.nest.summed_var() {
+                let earlier = Element { guard: vec![Affine::var(var) + -1], ..element.clone() };
+                let earlier = self.load(&earlier, Memory::Mutable);
+                value = self.b.binary(BinaryOp::Add, earlier, value);
+            }
             if self.schedule.interleaves && self.ragged.is_none() {
                 self.store_interleaved(element, value)
             } else {

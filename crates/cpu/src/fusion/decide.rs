@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use xlarun_hlo::{BinaryOp, Computation, DType, Elementwise, Instruction, Op, Value};
 
+use super::stacks::stacked_pieces;
 use crate::plan::Level;
 use crate::schedule::op_cycles;
 
@@ -109,6 +110,10 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
         }
         let value = instruction.result();
         let mut readers = std::mem::take(&mut uses[value]);
+        if readers.is_empty() && matches!(instruction.op, Op::Concatenate(_)) && !stored.contains(value) {
+            // It is part of a stack, which reads its pieces directly.
+            continue;
+        }
         readers.sort_unstable_by(|a, b| b.cmp(a));
         readers.dedup_by_key(|reader| (reader.kernel, reader.path));
 
@@ -153,6 +158,13 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
         for reader in &readers {
             sizes[reader.kernel] += 1;
             has_reduction[reader.kernel] |= role == Role::Reduction;
+        }
+        if stored.contains(value)
+            && let Some(pieces) = stacked_pieces(computation, instruction)
+        {
+            let together = Use { kernel: position, path: 0, reads: Reads::AtMostOnce, depth: 1 };
+            pieces.iter().for_each(|piece| uses[piece.value].push(together));
+            continue;
         }
         for (slot, &operand) in instruction.operands.iter().enumerate() {
             if role == Role::Update && slot < instruction.results().len() {

@@ -3,6 +3,7 @@
 mod decide;
 mod index_maps;
 mod reductions;
+mod stacks;
 mod stores;
 
 pub use decide::{Role, stored_values};

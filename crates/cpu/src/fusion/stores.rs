@@ -5,6 +5,7 @@ use std::rc::Rc;
 use xlarun_hlo::{DType, Indexing, Instruction, Op, Region, TensorType, Value};
 
 use super::index_maps::{Fuser, Point};
+use super::stacks::stacked_pieces;
 use crate::Error;
 use crate::nest::{ALL_OF_S32, Affine, BufferId, Element, Nest};
 
@@ -32,6 +33,15 @@ impl Fuser<'_> {
                 let value = self.element(operands[1], &point)?;
                 let index = self.shift(&point.index, &operands[2..], sizes, &ty.dims)?;
                 self.nest.stores.push((element_of(buffers[0], ty, &index), value));
+            }
+            _ if let Some(pieces) = stacked_pieces(computation, instruction) => {
+                let point = self.loops(&computation.ty(pieces[0].value).dims, 0..ty.rank());
+                for piece in pieces {
+                    let value = self.element(piece.value, &point)?;
+                    let shifted =
+                        point.index.iter().zip(piece.start).map(|(at, start)| at.clone() + start as i64);
+                    self.nest.stores.push((element_of(buffers[0], ty, &shifted.collect::<Vec<_>>()), value));
+                }
             }
             _ => {
                 let point = self.loops(&ty.dims, 0..ty.rank());

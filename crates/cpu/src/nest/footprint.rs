@@ -56,6 +56,12 @@ impl Nest {
         self.stores.iter().all(|(stored, _)| self.constant_stride(&stored.index, var) == Some(1))
     }
 
+    /// The outer loop, if any, whose turns add to one stored element. They must run in order.
+    pub fn summed_var(&self) -> Option<Var> {
+        let stored = &self.stores.first().filter(|_| !self.ordered)?.0;
+        (0..self.outer).find(|&var| self.constant_stride(&stored.index, var) == Some(0))
+    }
+
     /// Whether the nest is still right if it stores to the memory of the buffers that `is_shared` accepts.
     pub fn can_overwrite(&self, is_shared: impl Fn(BufferId) -> bool) -> bool {
         let [(stored, _)] = &self.stores[..] else { return false };

@@ -110,7 +110,8 @@ pub struct Nest {
     /// How many loops are outside the reduction.
     pub outer: usize,
     pub reduction: Option<Reduction>,
-    /// What is written at each point of the outer loops, after the reduction.
+    /// What is written at each point of the outer loops, after the reduction. Unless the nest is ordered, a store whose
+    /// index ignores one of those loops writes the sum over it.
     pub stores: Vec<(Element, NodeId)>,
     /// Whether points may store to the same element, and so must run in order.
     pub ordered: bool,

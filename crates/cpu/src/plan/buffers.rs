@@ -21,6 +21,8 @@ pub enum Home {
 
 pub struct Buffer {
     pub bytes: usize,
+    /// The length of its tensor's first axis, which is how its producer is most likely to be cut.
+    pub rows: usize,
     pub home: Home,
     /// The level of the block that it belongs to.
     pub level: Level,
@@ -33,7 +35,7 @@ pub struct Buffers(PrimaryMap<BufferId, Buffer>);
 
 impl Buffers {
     pub fn add(&mut self, bytes: usize, home: Home, level: Level) -> BufferId {
-        self.0.push(Buffer { bytes, home, level, changes_at: level })
+        self.0.push(Buffer { bytes, rows: 1, home, level, changes_at: level })
     }
 
     /// The buffer whose memory `id` uses.

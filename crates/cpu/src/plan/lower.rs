@@ -91,10 +91,13 @@ impl Lowering<'_> {
     }
 
     fn temporaries(&mut self, scope: &Scope, instruction: &Instruction, level: Level) -> Vec<BufferId> {
-        instruction
-            .results()
-            .map(|result| self.buffers.add(scope.computation.ty(result).bytes(), Home::Temporary, level))
-            .collect()
+        let buffers = instruction.results().map(|result| {
+            let ty = scope.computation.ty(result);
+            let buffer = self.buffers.add(ty.bytes(), Home::Temporary, level);
+            self.buffers[buffer].rows = ty.dims.first().copied().unwrap_or(1);
+            buffer
+        });
+        buffers.collect()
     }
 
     /// The finished steps of a computation that leaves its results in `targets`.
@@ -256,7 +259,7 @@ impl Lowering<'_> {
         let partial = scheduled.schedule.passes.as_ref().map(|passes| passes.partial.buffer);
         let reads = scheduled.nest.loads().map(|load| load.buffer).unique().collect();
         let writes: Vec<_> =
-            scheduled.nest.stores.iter().map(|store| store.0.buffer).chain(partial).collect();
+            scheduled.nest.stores.iter().map(|store| store.0.buffer).chain(partial).unique().collect();
         for &written in &writes {
             (self.buffers[written].level, self.buffers[written].changes_at) = (level, level);
         }
@@ -381,6 +384,10 @@ struct AtLevel<'a, 'b> {
 impl Surroundings for AtLevel<'_, '_> {
     fn bytes(&self, buffer: BufferId) -> usize {
         self.lowering.buffers[buffer].bytes
+    }
+
+    fn rows(&self, buffer: BufferId) -> usize {
+        self.lowering.buffers[buffer].rows
     }
 
     fn is_invariant(&self, buffer: BufferId) -> bool {

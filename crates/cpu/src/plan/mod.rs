@@ -115,6 +115,8 @@ pub struct Pipeline {
     pub units: usize,
     /// The units in each tile but the last.
     pub tile: usize,
+    /// How many tiles in a row one thread must take.
+    pub strand: usize,
     pub sharing: Sharing,
 }
 

@@ -28,6 +28,8 @@ pub struct Task {
     pub operands: Vec<Operand>,
     /// The number of parts that the work divides into.
     pub units: usize,
+    /// How many equal runs of them there are, if each run must be done in order.
+    pub strands: Option<usize>,
     pub cycles: f64,
     pub source: Label,
 }
@@ -53,7 +55,14 @@ impl Task {
             .zip(sliced_operands)
             .map(|(&buffer, is_sliced)| operand(buffer, false, is_sliced));
         let operands = reads.chain(step.writes.iter().map(|&buffer| operand(buffer, true, true))).collect();
-        Self { job: Job::Routine(routine), operands, units: rows, cycles: cycles as f64, source: step.source }
+        Self {
+            job: Job::Routine(routine),
+            operands,
+            units: rows,
+            strands: None,
+            cycles: cycles as f64,
+            source: step.source,
+        }
     }
 
     fn of_nest(mut scheduled: Box<Scheduled>, source: Label, buffers: &Buffers) -> Self {
@@ -81,6 +90,8 @@ impl Task {
         let elements = nest.loads().map(|load| (load, false)).chain(written.map(|store| (store, true)));
         let operands = elements.map(|(element, is_written)| operand(element, is_written)).collect();
         let cycles = cycles.max(traffic as f64 / BYTES_A_CYCLE);
-        Self { job: Job::Nest(scheduled), operands, units, cycles, source }
+        let summed = schedule.cut.iter().position(|&var| Some(var) == nest.summed_var());
+        let strands = summed.map(|summed| nest.points(schedule.cut[..summed].iter().copied()));
+        Self { job: Job::Nest(scheduled), operands, units, strands, cycles, source }
     }
 }

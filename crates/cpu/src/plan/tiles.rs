@@ -37,6 +37,8 @@ struct Grain {
     /// The bytes that every row of a product reads, and the rows in one point.
     weights: usize,
     rows: usize,
+    /// The most points in a row that read the same weights.
+    reuse: usize,
     cycles: f64,
 }
 
@@ -48,6 +50,7 @@ impl Grain {
             line: task.units,
             weights: 0,
             rows: 1,
+            reuse: 1,
             cycles: task.cycles,
         };
         if let Job::Nest(scheduled) = &task.job
@@ -63,6 +66,8 @@ impl Grain {
                 grain.rows = nest.points(
                     (0..nest.outer).filter(|&var| !nest.varies(shared, var) && !schedule.cut.contains(&var)),
                 );
+                grain.reuse = nest
+                    .points(schedule.cut.iter().rev().copied().take_while(|&var| !nest.varies(shared, var)));
                 grain.weights = nest.points(whole).saturating_mul(nest.dtype(shared).bytes());
             }
         }
@@ -88,7 +93,14 @@ impl Grain {
     }
 }
 
-pub(super) fn tile(tasks: Vec<Task>, units: usize, buffers: &Buffers, machine: &Machine) -> Pipeline {
+/// `strands` is the number of equal runs of the units that threads can take, and divides `units`.
+pub(super) fn tile(
+    tasks: Vec<Task>,
+    units: usize,
+    strands: usize,
+    buffers: &Buffers,
+    machine: &Machine,
+) -> Pipeline {
     let grains = tasks.iter().map(|task| Grain::of(task, units)).collect_vec();
     let cycles: f64 = tasks.iter().map(|task| task.cycles).sum();
     let threads = machine.threads.min((2.0 * cycles / MIN_PARALLEL_CYCLES) as usize).clamp(1, units);
@@ -104,7 +116,7 @@ pub(super) fn tile(tasks: Vec<Task>, units: usize, buffers: &Buffers, machine: &
 
     let rows = if weights > machine.l2 * 3 / 4 { ROWS_FOR_FAR_WEIGHTS } else { ROWS_FOR_NEAR_WEIGHTS };
     let least = grains.iter().map(|grain| {
-        if grain.weights > machine.l1 / 2 { rows.div_ceil(grain.rows) } else { grain.block }
+        if grain.weights > machine.l1 / 2 { rows.div_ceil(grain.rows).min(grain.reuse) } else { grain.block }
             .div_ceil(grain.points)
     });
     let tiles = for_cache.max(for_threads).min(most).min(units / least.max().unwrap_or(1)).max(threads);
@@ -134,10 +146,14 @@ pub(super) fn tile(tasks: Vec<Task>, units: usize, buffers: &Buffers, machine: &
     } else {
         candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(units)
     };
+    let (tile, strand) = match units / strands {
+        run if run == 1 || tile == units => (tile, 1),
+        run => (1..=tile).rfind(|&part| run.is_multiple_of(part)).map_or((1, run), |part| (part, run / part)),
+    };
     let sharing = match cycles {
         _ if threads == 1 || tile == units => Sharing::Never,
         ..SURELY_PARALLEL_CYCLES => Sharing::IfFaster,
         _ => Sharing::Always,
     };
-    Pipeline { tasks, units, tile, sharing }
+    Pipeline { tasks, units, tile, strand, sharing }
 }

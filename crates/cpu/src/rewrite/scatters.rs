@@ -23,7 +23,8 @@ pub fn share_out(b: &mut Builder, scatter: &Op, operands: &[Value]) -> Option<Ve
         .filter(|_| indexing.batch_axes.is_empty() && !indexing.window_axes.contains(&0))?;
     let (ty, elements) = (b.ty(x).clone(), b.ty(updates).elements());
     let most = (elements / ty.elements().max(1) / MIN_UPDATES).min(MAX_COPIES);
-    let chunks = Chunks::new(*b.dims(updates).first()?, elements, most).filter(|_| ty.dtype.bytes() >= 4)?;
+    let chunks =
+        Chunks::new(*b.dims(updates).first()?, 1, elements, most).filter(|_| ty.dtype.bytes() >= 4)?;
 
     let shifted = |axes: &[usize]| axes.iter().map(|axis| axis + 1).collect();
     let batched = Indexing {

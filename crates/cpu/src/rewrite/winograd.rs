@@ -4,7 +4,11 @@
 //! tiles are faster and have neither property. An infinity would turn into NaN, so operands that are not
 //! safely finite take the direct form.
 
-use xlarun_hlo::{BinaryOp, Builder, DType, Op, Padding, Region, SliceAxis, UnaryOp, Value, WindowAxis};
+use itertools::{Itertools, iproduct};
+use xlarun_hlo::{
+    BinaryOp, Builder, DType, Instruction, Literal, Op, Padding, Region, SliceAxis, UnaryOp, Value,
+    WindowAxis,
+};
 
 const INPUT: &[&[f64]] =
     &[&[1.0, 0.0, -1.0, 0.0], &[0.0, 1.0, 1.0, 0.0], &[0.0, -1.0, 1.0, 0.0], &[0.0, 1.0, 0.0, -1.0]];
@@ -16,8 +20,17 @@ const OUTPUT_GRADIENT: &[&[f64]] = &[&[1.0, 0.0], &[0.5, 0.5], &[0.5, -0.5], &[0
 const FILTER_GRADIENT: &[&[f64]] = &[&[1.0, 1.0, 1.0, 0.0], &[0.0, 1.0, -1.0, 0.0], &[0.0, 1.0, 1.0, -1.0]];
 /// With fewer features the transforms cost more than they save, and with fewer tiles the larger filter does.
 const MIN_FEATURES: usize = 32;
-const MIN_GRADIENT_FEATURES: usize = 64;
 const MIN_TILES: usize = 32;
+
+/// An axis of the output, and the part of it that meets more than padding.
+#[derive(Clone, Copy)]
+struct Axis {
+    length: usize,
+    start: usize,
+    count: usize,
+    /// How many zeros come before the input, for the first of that part.
+    lead: i64,
+}
 
 pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Vec<Value>> {
     let (Op::Convolution { window, feature_groups: 1, batch_groups: 1 }, &[input, filter]) = (op, operands)
@@ -37,17 +50,31 @@ pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Optio
             _ => return None,
         };
     let is_plain = |axis: &WindowAxis| (axis.stride, axis.dilation, axis.padding.interior) == (1, 1, 0);
-    let tiles = height.div_ceil(2) * width.div_ceil(2);
-    let pays = inputs.min(outputs) >= if is_gradient { MIN_GRADIENT_FEATURES } else { MIN_FEATURES }
-        && images * tiles >= MIN_TILES
-        && 4 * tiles < height * width * 3 / 2;
-    if !(pays && window.iter().all(is_plain) && matches!(result.dtype, DType::F32 | DType::F64)) {
+    if inputs.min(outputs) < MIN_FEATURES
+        || !window.iter().all(is_plain)
+        || !matches!(result.dtype, DType::F32 | DType::F64)
+    {
         return None;
     }
 
-    // The branches take images as they are stored.
+    // The branches take images as they are stored, and without any border of zeros.
     let [to_images, to_gradient] = if is_gradient { [[3, 1, 2, 0], [2, 0, 1, 3]] } else { [[0, 1, 2, 3]; 2] };
-    let (input, filter) = (b.transpose(input, &to_images), b.transpose(filter, &to_gradient));
+    let (input, input_border) = without_border(b, input, &to_images);
+    let (filter, filter_border) =
+        if is_gradient { without_border(b, filter, &to_gradient) } else { (filter, Default::default()) };
+    let axes = [(1, height), (2, width)].map(|(axis, length)| {
+        let lead = window[axis - 1].padding.low + input_border[axis].low;
+        let (start, end) = match is_gradient {
+            true => (filter_border[axis].low, length as i64 - filter_border[axis].high),
+            false => ((lead - 2).max(0) / 2 * 2, (lead + b.dims(input)[axis] as i64).min(length as i64)),
+        };
+        Axis { length, start: start as usize, count: (end - start).max(0) as usize, lead: lead - start }
+    });
+    let tiles = images * axes[0].count.div_ceil(2) * axes[1].count.div_ceil(2);
+    if tiles < MIN_TILES || 4 * tiles >= images * height * width * 3 / 2 {
+        return None;
+    }
+
     let [input_energy, filter_energy] = [input, filter].map(|x| {
         let squares = b.binary(BinaryOp::Multiply, x, x);
         b.reduce(BinaryOp::Add, squares, &[0, 1, 2, 3])
@@ -57,22 +84,63 @@ pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Optio
     let operands = [input, filter, is_safe];
     let direct = region(b, &operands, |b, [input, filter, is_safe]| {
         // Tying the filter to the test keeps a packed copy of it from being prepared for this rare case.
-        let zero = b.full_like(filter, 0.0);
+        let zero = b.scalar(result.dtype, 0.0);
         let filter = b.select(is_safe, zero, filter);
-        let operands = match is_gradient {
-            true => [b.transpose(input, &to_images), b.transpose(filter, &[1, 2, 0, 3])],
-            false => [input, filter],
-        };
+        let (input, filter) = (b.pad(input, zero, &input_border), b.pad(filter, zero, &filter_border));
+        if !is_gradient {
+            let direct = b.push(op.clone(), &[input, filter]);
+            return pad_to(b, direct, axes.map(|axis| (0, axis.length.next_multiple_of(2))));
+        }
+        let operands = [b.transpose(input, &to_images), b.transpose(filter, &[1, 2, 0, 3])];
         let direct = b.push(op.clone(), &operands);
-        if is_gradient { b.transpose(direct, &[1, 2, 0, 3]) } else { direct }
+        b.transpose(direct, &[1, 2, 0, 3])
     })?;
     let fast = region(b, &operands, |b, [input, filter, _]| {
-        let tiles = tiles_of(b, INPUT, input, [window[0].padding, window[1].padding], [height, width]);
-        if is_gradient { filter_gradient(b, tiles, filter) } else { convolve(b, tiles, filter, &result.dims) }
+        let tiles = tiles_of(b, INPUT, input, axes);
+        if is_gradient {
+            let gradients = tiles_of(b, OUTPUT_GRADIENT, filter, axes.map(|axis| Axis { lead: 0, ..axis }));
+            return filter_gradient(b, tiles, gradients);
+        }
+        convolve(b, tiles, filter, axes)
     })?;
     let branch = b.convert(is_safe, DType::S32);
-    let result = b.push(Op::Conditional(vec![direct, fast]), &[&[branch], &operands[..]].concat());
-    Some(vec![b.transpose(result, &to_gradient)])
+    let chosen = b.push(Op::Conditional(vec![direct, fast]), &[&[branch], &operands[..]].concat());
+    let chosen = b.transpose(chosen, &to_gradient);
+    Some(vec![
+        b.push(Op::Slice(result.dims.iter().map(|&dim| SliceAxis::range(0, dim)).collect()), &[chosen]),
+    ])
+}
+
+/// The transpose of `x`, as images and the zeros that an op has put around each.
+fn without_border(b: &mut Builder, x: Value, permutation: &[usize; 4]) -> (Value, [Padding; 4]) {
+    let images = match b.definition(x) {
+        Instruction { op: Op::Transpose(first), operands, .. }
+            if permutation.iter().map(|&axis| first[axis]).eq(0..4) =>
+        {
+            operands[0]
+        }
+        _ => b.transpose(x, permutation),
+    };
+    let Instruction { op, operands, .. } = b.definition(images);
+    match op {
+        Op::Pad(border)
+            if [border[0], border[3]] == [Padding::default(); 2]
+                && border.iter().all(|axis| axis.low >= 0 && axis.high >= 0 && axis.interior == 0)
+                && b.splat(operands[1]) == Some(&Literal::scalar(b.dtype(x), 0.0)) =>
+        {
+            (operands[0], std::array::from_fn(|axis| border[axis]))
+        }
+        _ => (images, Default::default()),
+    }
+}
+
+/// Pads the rows and the columns with zeros, given how many come first and the size to reach.
+fn pad_to(b: &mut Builder, images: Value, leads_and_sizes: [(i64, usize); 2]) -> Value {
+    let (mut padding, zero) = ([Padding::default(); 4], b.scalar(b.dtype(images), 0.0));
+    for (axis, (low, size)) in (1..).zip(leads_and_sizes) {
+        padding[axis] = Padding { low, high: size as i64 - low - b.dims(images)[axis] as i64, interior: 0 };
+    }
+    b.pad(images, zero, &padding)
 }
 
 fn region(
@@ -86,76 +154,89 @@ fn region(
     b.finish(vec![result]).ok().map(Region::from)
 }
 
-/// The transform of the part of `images` for each 2x2 tile of an output of `sizes`. The axes are image, row,
-/// place down, place across, column and feature.
-fn tiles_of(
-    b: &mut Builder,
-    matrix: &[&[f64]],
-    images: Value,
-    padding: [Padding; 2],
-    sizes: [usize; 2],
-) -> Value {
-    let [rows, columns] =
-        [0, 1].map(|axis| Padding { high: padding[axis].high + (sizes[axis] % 2) as i64, ..padding[axis] });
-    let zero = b.scalar(b.dtype(images), 0.0);
-    let padded = b.pad(images, zero, &[Padding::default(), rows, columns, Padding::default()]);
-    [(1, sizes[0], 2), (3, sizes[1], 3)].into_iter().fold(padded, |x, (axis, length, place)| {
-        let lines = (0..matrix[0].len()).map(|start| {
-            let mut slices: Vec<_> = b.dims(x).into_iter().map(|dim| SliceAxis::range(0, dim)).collect();
-            slices[axis] = SliceAxis { start, limit: start + length.next_multiple_of(2) - 1, stride: 2 };
-            b.push(Op::Slice(slices), &[x])
-        });
-        let lines: Vec<_> = lines.collect();
-        combine(b, matrix, &lines, place)
-    })
+/// The transform of the part of `images` for each 2x2 tile of the output. The axes are image, row, place, column and
+/// feature.
+fn tiles_of(b: &mut Builder, matrix: &[&[f64]], images: Value, axes: [Axis; 2]) -> Value {
+    let side = matrix[0].len();
+    let padded = pad_to(b, images, axes.map(|axis| (axis.lead, axis.count.next_multiple_of(2) + side - 2)));
+    let pixels = iproduct!(0..side, 0..side).map(|(down, across)| {
+        let mut slices = b.dims(padded).into_iter().map(|dim| SliceAxis::range(0, dim)).collect_vec();
+        for (slice, start) in slices[1..].iter_mut().zip([down, across]) {
+            *slice = SliceAxis { start, limit: slice.limit - (side - 1 - start), stride: 2 };
+        }
+        b.push(Op::Slice(slices), &[padded])
+    });
+    let pixels = pixels.collect_vec();
+    let places = transform(b, matrix, &pixels);
+    stack(b, &places, 2)
 }
 
-fn filter_gradient(b: &mut Builder, inputs: Value, gradient: Value) -> Value {
-    let dims = b.dims(gradient);
-    let gradients = tiles_of(b, OUTPUT_GRADIENT, gradient, Default::default(), [dims[1], dims[2]]);
-    let products = b.dot(inputs, gradients, &[(2, 2), (3, 3)], &[(0, 0), (1, 1), (4, 4)]);
-    [0, 1].into_iter().fold(products, |x, axis| transform(b, FILTER_GRADIENT, x, axis, axis))
+fn filter_gradient(b: &mut Builder, inputs: Value, gradients: Value) -> Value {
+    let products = b.dot(inputs, gradients, &[(2, 2)], &[(0, 0), (1, 1), (3, 3)]);
+    let places = unstack(b, products, 0);
+    let taps = transform(b, FILTER_GRADIENT, &places);
+    let taps = stack(b, &taps, 0);
+    b.reshape(taps, &[3, 3, b.dims(inputs)[4], b.dims(gradients)[4]])
 }
 
-fn convolve(b: &mut Builder, tiles: Value, filter: Value, dims: &[usize]) -> Value {
-    let filter = [0, 1].into_iter().fold(filter, |filter, axis| transform(b, FILTER, filter, axis, axis));
+/// The output, in whole tiles.
+fn convolve(b: &mut Builder, tiles: Value, filter: Value, axes: [Axis; 2]) -> Value {
+    let (dims, outputs) = (b.dims(tiles), b.dims(filter)[3]);
+    let taps = b.reshape(filter, &[9, dims[4], outputs]);
+    let taps = unstack(b, taps, 0);
+    let filter = transform(b, FILTER, &taps);
+    let filter = stack(b, &filter, 0);
 
-    let products = b.dot(tiles, filter, &[(2, 0), (3, 1)], &[(5, 2)]);
-    let products = b.transpose(products, &[2, 3, 0, 1, 4, 5]);
-    let down = transform(b, OUTPUT, products, 2, 2);
-    let pixels = transform(b, OUTPUT, down, 3, 4);
-    let even =
-        b.reshape(pixels, &[dims[0], dims[1].next_multiple_of(2), dims[2].next_multiple_of(2), dims[3]]);
-    b.push(Op::Slice(dims.iter().map(|&dim| SliceAxis::range(0, dim)).collect()), &[even])
+    let products = b.dot(tiles, filter, &[(2, 0)], &[(4, 1)]);
+    let products = b.transpose(products, &[1, 2, 0, 3, 4]);
+    let places = unstack(b, products, 2);
+    let pixels = transform(b, OUTPUT, &places);
+    let [rows, columns] = axes.map(|axis| (axis.start as i64 / 2, axis.length.div_ceil(2)));
+    let pixels = pixels.into_iter().map(|pixel| {
+        let pixel = pad_to(b, pixel, [rows, columns]);
+        b.reshape(pixel, &[dims[0], rows.1, 1, columns.1, 1, outputs])
+    });
+    let pixels = pixels.collect_vec();
+    let lines = pixels.chunks(2).map(|line| b.push(Op::Concatenate(4), line)).collect_vec();
+    let whole = b.push(Op::Concatenate(2), &lines);
+    b.reshape(whole, &[dims[0], 2 * rows.1, 2 * columns.1, outputs])
 }
 
-/// Multiplies axis `from` of `x` by `matrix`, and moves it to `to`.
-fn transform(b: &mut Builder, matrix: &[&[f64]], x: Value, from: usize, to: usize) -> Value {
+fn unstack(b: &mut Builder, x: Value, axis: usize) -> Vec<Value> {
     let mut dims = b.dims(x);
-    let lines = (0..dims.remove(from)).map(|line| {
-        let line = b.slice_axis(x, from, line, line + 1);
-        b.reshape(line, &dims)
+    let parts = (0..dims.remove(axis)).map(|part| {
+        let part = b.slice_axis(x, axis, part, part + 1);
+        b.reshape(part, &dims)
     });
-    let lines: Vec<_> = lines.collect();
-    combine(b, matrix, &lines, to)
+    parts.collect()
 }
 
-/// Stacks along a new `axis` the sums of `lines` that the rows of `matrix` give.
-fn combine(b: &mut Builder, matrix: &[&[f64]], lines: &[Value], axis: usize) -> Value {
-    let mut dims = b.dims(lines[0]);
+fn stack(b: &mut Builder, parts: &[Value], axis: usize) -> Value {
+    let mut dims = b.dims(parts[0]);
     dims.insert(axis, 1);
-    let sums = matrix.iter().map(|row| {
-        let mut terms: Vec<_> = row.iter().zip(lines).filter(|(weight, _)| **weight != 0.0).collect();
-        terms.sort_by_key(|(weight, _)| **weight < 0.0);
-        let signed = |weight: f64| if weight < 0.0 { BinaryOp::Subtract } else { BinaryOp::Add };
-        let sum = terms[1..]
-            .iter()
-            .fold(*terms[0].1, |sum, (weight, line)| b.binary(signed(**weight), sum, **line));
-        // The weights of a row differ only in sign.
-        let scale = b.full_like(sum, *terms[0].0);
-        let scaled = b.binary(BinaryOp::Multiply, sum, scale);
-        b.reshape(scaled, &dims)
-    });
-    let sums: Vec<_> = sums.collect();
-    b.push(Op::Concatenate(axis), &sums)
+    let parts = parts.iter().map(|&part| b.reshape(part, &dims)).collect_vec();
+    b.push(Op::Concatenate(axis), &parts)
+}
+
+/// `matrix` times a square of values, in row-major order, times the transpose of `matrix`.
+fn transform(b: &mut Builder, matrix: &[&[f64]], square: &[Value]) -> Vec<Value> {
+    let side = matrix[0].len();
+    let mut transformed = Vec::new();
+    for down in matrix {
+        let line = (0..side).map(|column| weighted_sum(b, down, square[column..].iter().step_by(side)));
+        let line = line.collect_vec();
+        transformed.extend(matrix.iter().map(|across| weighted_sum(b, across, line.iter())));
+    }
+    transformed
+}
+
+/// The weights that are not zero must differ only in sign.
+fn weighted_sum<'a>(b: &mut Builder, weights: &[f64], values: impl Iterator<Item = &'a Value>) -> Value {
+    let mut terms = weights.iter().zip(values).filter(|(weight, _)| **weight != 0.0).collect_vec();
+    terms.sort_by_key(|(weight, _)| **weight < 0.0);
+    let signed = |weight: f64| if weight < 0.0 { BinaryOp::Subtract } else { BinaryOp::Add };
+    let sum =
+        terms[1..].iter().fold(*terms[0].1, |sum, (weight, value)| b.binary(signed(**weight), sum, **value));
+    let scale = b.full_like(sum, *terms[0].0);
+    b.binary(BinaryOp::Multiply, sum, scale)
 }

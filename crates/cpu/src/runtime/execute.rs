@@ -43,7 +43,7 @@ impl Run<'_> {
     pub unsafe fn perform(&mut self, actions: &[Action], host: &dyn Host) -> Result<(), Error> {
         for action in actions {
             match action {
-                Action::Tiles { count, sharing, calls, routine_bytes } => {
+                Action::Tiles { count, strand, sharing, calls, routine_bytes } => {
                     let is_parallel = *sharing == Sharing::Always
                         || (*sharing == Sharing::IfFaster && self.shares_small_steps);
                     let tile = |thread, tile| {
@@ -58,9 +58,11 @@ impl Run<'_> {
                         }
                     };
                     if is_parallel {
-                        self.pool.share(*count, &tile);
+                        let tiles = |run: usize| run * strand..(run + 1) * strand;
+                        self.pool
+                            .share(*count, &|thread, run| tiles(run).for_each(|index| tile(thread, index)));
                     } else {
-                        (0..*count).for_each(|index| tile(0, index));
+                        (0..count * strand).for_each(|index| tile(0, index));
                     }
                 }
                 // SAFETY: as for this function.

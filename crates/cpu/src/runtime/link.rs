@@ -42,12 +42,12 @@ impl<'a> Linker<'a> {
         #[allow(clippy::result_large_err, reason = "`coalesce` takes a pair back as an error")]
         let straight = actions.into_iter().coalesce(|first, second| match (first, second) {
             (
-                Action::Tiles { count: 1, mut calls, routine_bytes, .. },
-                Action::Tiles { count: 1, calls: more, routine_bytes: others, .. },
+                Action::Tiles { count: 1, strand: 1, mut calls, routine_bytes, .. },
+                Action::Tiles { count: 1, strand: 1, calls: more, routine_bytes: others, .. },
             ) => {
                 calls.extend(more);
                 let routine_bytes = routine_bytes.max(others);
-                Ok(Action::Tiles { count: 1, sharing: Sharing::Never, calls, routine_bytes })
+                Ok(Action::Tiles { count: 1, strand: 1, sharing: Sharing::Never, calls, routine_bytes })
             }
             pair => Err(pair),
         });
@@ -80,18 +80,18 @@ impl<'a> Linker<'a> {
         let mut writer = Writer::default();
         let kernel = Callee::Kernel(self.kernels.insert_full(write(&mut writer)).0);
         let call = self.call(kernel, TileRanges { size: 1, total: 1 }, writer.arguments, &writer.longest.0);
-        Action::Tiles { count: 1, sharing: Sharing::Never, calls: vec![call], routine_bytes: 0 }
+        Action::Tiles { count: 1, strand: 1, sharing: Sharing::Never, calls: vec![call], routine_bytes: 0 }
     }
 
     fn tiles(&mut self, pipeline: Pipeline) -> Action {
-        let (count, Pipeline { tasks, units, tile, sharing }) = (pipeline.tiles(), pipeline);
+        let (tiles, Pipeline { tasks, units, tile, strand, sharing }) = (pipeline.tiles(), pipeline);
         let needs = tasks.iter().map(|task| match &task.job {
             Job::Routine(routine) => routine.scratch_bytes().next_multiple_of(CACHE_LINE),
             Job::Nest(_) => 0,
         });
         let routine_bytes = needs.max().unwrap_or(0);
         let calls = tasks.into_iter().map(|task| self.task(task.units / units * tile, task)).collect();
-        Action::Tiles { count, sharing, calls, routine_bytes }
+        Action::Tiles { count: tiles / strand, strand, sharing, calls, routine_bytes }
     }
 
     /// The call that does `tile` units of `task` at a time.

@@ -25,9 +25,10 @@ pub use pool::Pool;
 
 #[derive(Serialize, Deserialize)]
 pub enum Action {
-    /// Each tile makes all the calls, in order.
+    /// Each tile makes all the calls, in order. A thread takes one of `count` runs of `strand` tiles at a time.
     Tiles {
         count: usize,
+        strand: usize,
         sharing: Sharing,
         calls: Vec<Call>,
         /// The working memory that each thread needs for the routines among the calls.

@@ -26,12 +26,10 @@ const CACHE_WAYS: usize = 8;
 pub(super) fn best_candidate(nest: &Nest, machine: &Machine, surroundings: &dyn Surroundings) -> Candidate {
     let is_commutative = nest.term().is_some();
     let can_vectorise = |&var: &Var| match var < nest.outer {
-        true => {
-            !nest.ordered
-                || nest.stores.iter().all(|(stored, _)| {
-                    nest.constant_stride(&stored.index, var).is_some_and(|stride| stride != 0)
-                })
-        }
+        true => nest
+            .stores
+            .iter()
+            .all(|(stored, _)| nest.constant_stride(&stored.index, var).is_some_and(|stride| stride != 0)),
         false => is_commutative,
     };
     let vars = (0..nest.extents.len()).rev().filter(can_vectorise).map(Some).chain([None]);

@@ -75,6 +75,9 @@ pub struct Scheduled {
 pub trait Surroundings {
     fn bytes(&self, buffer: BufferId) -> usize;
 
+    /// The length of the first axis of what a step computes into `buffer`, or else 1.
+    fn rows(&self, buffer: BufferId) -> usize;
+
     /// Whether `buffer` changes less often than the nest runs.
     fn is_invariant(&self, buffer: BufferId) -> bool;
 

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use cranelift_entity::EntityRef;
+use num_integer::gcd;
 use xlarun_hlo::Elementwise;
 
 use super::Surroundings;
@@ -15,7 +16,10 @@ const MIN_ELEMENTS: usize = 1 << 16;
 const CHUNK_ELEMENTS: usize = 1 << 13;
 /// The fewest terms in a first-stage sum. One of a matrix product has as many as the cache allows, within bounds.
 const MIN_TERMS: usize = 32;
-const PRODUCTS: Range<usize> = 128..1024;
+const MAX_PRODUCTS: usize = 1024;
+/// The fewest results for which chunks share partial sums, and how many those are.
+const MIN_SHARED_SUM: usize = 1 << 12;
+const SUMS_A_THREAD: usize = 2;
 /// Fewer results than this cannot be shared out, however memory is read.
 const FEW_RESULTS: usize = 16;
 
@@ -28,11 +32,12 @@ pub struct Chunks {
 
 impl Chunks {
     /// At most `most` chunks of an axis along which `elements` are read, if that many are worth splitting.
-    pub fn new(length: usize, elements: usize, most: usize) -> Option<Self> {
+    /// They line up as well as they can with `rows` equal parts of it.
+    pub fn new(length: usize, rows: usize, elements: usize, most: usize) -> Option<Self> {
         let most = most.min(length).min(elements / CHUNK_ELEMENTS);
         (elements >= MIN_ELEMENTS && most >= 2).then(|| {
-            let count =
-                (most.div_ceil(4).max(2)..=most).rfind(|&count| length.is_multiple_of(count)).unwrap_or(most);
+            let exact = (most.div_ceil(4).max(2)..=most).filter(|&count| length.is_multiple_of(count));
+            let count = exact.max_by_key(|&count| gcd(count, rows)).unwrap_or(1 << most.ilog2());
             Self { count, size: length / count, tail: length / count * count..length }
         })
     }
@@ -42,18 +47,19 @@ impl Chunks {
 pub(super) fn split(nest: &Nest, machine: &Machine, surroundings: &mut dyn Surroundings) -> Option<Nest> {
     let (op, chunks) = (nest.reduction.as_ref()?.commutative?, chunks(nest, machine, surroundings)?);
     let (dtype, outer) = (nest.dtype(nest.term()?), &nest.extents[..nest.outer]);
-    let mut partial_sums = |count: usize, first: Range<usize>| {
-        let bytes = count * nest.points(0..nest.outer) * dtype.bytes();
-        surroundings.precompute(first_stage(nest, count, first), bytes)
+    let sums = partial_sums(nest, chunks.count, machine);
+    let mut stage = |counts: [usize; 2], first: Range<usize>| {
+        let bytes = counts[0] * nest.points(0..nest.outer) * dtype.bytes();
+        surroundings.precompute(first_stage(nest, counts, first), bytes)
     };
-    let head = partial_sums(chunks.count, 0..chunks.size);
-    let tail = (!chunks.tail.is_empty()).then(|| partial_sums(1, chunks.tail));
+    let head = stage([sums, chunks.count / sums], 0..chunks.size);
+    let tail = (!chunks.tail.is_empty()).then(|| stage([1, 1], chunks.tail));
 
     let mut vars: Vec<_> = (0..nest.outer).map(Affine::var).collect();
     let position = Affine::row_major(&vars, outer);
     let in_chunk = Affine::var(nest.outer) * nest.points(0..nest.outer) as i64 + &position;
     vars.resize(nest.extents.len(), Affine::default());
-    let mut last = Reindexer::new(nest, [outer, &[chunks.count]].concat(), nest.outer, vars);
+    let mut last = Reindexer::new(nest, [outer, &[sums]].concat(), nest.outer, vars);
     let mut load =
         |buffer, index| last.new.add(Node::Load(Element { buffer, dtype, index, guard: Vec::new() }));
     let (term, rest) = (load(head, in_chunk), tail.map(|tail| load(tail, position)));
@@ -67,39 +73,53 @@ pub(super) fn split(nest: &Nest, machine: &Machine, surroundings: &mut dyn Surro
     Some(last.with_stores().normalized())
 }
 
+/// How many sums a number of chunks go into. A large product's share a few, which stay in cache.
+fn partial_sums(nest: &Nest, chunks: usize, machine: &Machine) -> usize {
+    let is_large = nest.factors().is_some() && nest.points(0..nest.outer) >= MIN_SHARED_SUM;
+    let least = SUMS_A_THREAD * machine.threads;
+    let shares_evenly = |sums: &usize| sums.is_multiple_of(machine.threads) || *sums >= 2 * least;
+    (least..chunks)
+        .filter(shares_evenly)
+        .find(|&sums| is_large && chunks.is_multiple_of(sums))
+        .unwrap_or(chunks)
+}
+
 fn chunks(nest: &Nest, machine: &Machine, surroundings: &dyn Surroundings) -> Option<Chunks> {
     let (var, term) = (nest.outer, nest.term()?);
     let (results, terms) = (nest.points(0..var), nest.points(nest.reduction_vars()));
     let (needed, mut elements, mut footprint, mut leads) = (nest.reachable([term]), 0, 0, true);
+    let mut rows = 1;
     for (id, node) in nest.nodes().filter(|&(id, _)| needed[id.index()] && nest.varies(id, var)) {
         let Node::Load(load) = node else { continue };
         elements = nest
             .points((0..nest.extents.len()).filter(|&each| nest.varies(id, each)))
             .saturating_add(elements);
         footprint += surroundings.bytes(load.buffer);
+        rows = rows.max(gcd(surroundings.rows(load.buffer), nest.extents[var]));
         leads &= (0..var).all(|other| load.index.stride(other).abs() <= load.index.stride(var).abs());
     }
     let is_shared = |factor| (0..var).any(|other| !nest.varies(factor, other));
     let shared_factors = nest.factors().into_iter().flatten().filter(|&factor| is_shared(factor)).count();
-    let in_cache = machine.l2 / 2 / (footprint / terms).max(1);
-    let most =
-        terms / [MIN_TERMS, PRODUCTS.end, in_cache.clamp(PRODUCTS.start, PRODUCTS.end)][shared_factors];
+    let in_cache = machine.l2 / 4 / (footprint / terms).max(1);
+    let most = terms / [MIN_TERMS, MAX_PRODUCTS, in_cache.clamp(MIN_TERMS, MAX_PRODUCTS)][shared_factors];
     match results {
-        ..FEW_RESULTS => Chunks::new(nest.extents[var], terms.max(elements / results), most),
-        _ if shared_factors > 0 && results * nest.dtype(term).bytes() > machine.l2 / 4 => None,
-        _ => Chunks::new(nest.extents[var], elements, most).filter(|_| leads),
+        ..FEW_RESULTS => Chunks::new(nest.extents[var], rows, terms.max(elements / results), most),
+        _ if shared_factors > 0 && results * nest.dtype(term).bytes() > machine.l2 / 2 => None,
+        _ => Chunks::new(nest.extents[var], rows, elements, most).filter(|_| leads),
     }
 }
 
-/// The nest that reduces `count` runs of the first reduction loop, each as long as `first`.
-fn first_stage(nest: &Nest, count: usize, first: Range<usize>) -> Nest {
+/// The nest that reduces runs of the first reduction loop, each as long as `first`, into `sums` sums of `runs` each.
+fn first_stage(nest: &Nest, [sums, runs]: [usize; 2], first: Range<usize>) -> Nest {
     let mut loops = Nest::default();
-    let start = loops.add_loop(count) * first.len() as i64 + first.start as i64;
+    let sum = loops.add_loop(sums);
+    let start = (sum.clone() * runs as i64 + &loops.add_loop(runs)) * first.len() as i64 + first.start as i64;
     let mut vars: Vec<_> = (0..nest.outer).map(|var| loops.add_loop(nest.extents[var])).collect();
+    let index =
+        sum * nest.points(0..nest.outer) as i64 + &Affine::row_major(&vars, &nest.extents[..nest.outer]);
     let outer = loops.extents.len();
     vars.push(start + &loops.add_loop(first.len()));
     vars.extend(nest.extents[nest.outer + 1..].iter().map(|&extent| loops.add_loop(extent)));
-    let index = Affine::row_major(&Vec::from_iter((0..outer).map(Affine::var)), &loops.extents[..outer]);
     let has_loops = loops.extents.len() > outer;
     let mut stage = Reindexer::new(nest, loops.extents, outer, vars);
     if has_loops {

@@ -16,7 +16,7 @@ impl Generator {
         let x = self.pick();
         let x = self.within(x, if self.b.dtype(x) == DType::F16 { CARRIED } else { 4000.0 });
         let ty = self.b.ty(x).clone();
-        match self.rng.u8(0..34) {
+        match self.rng.u8(0..38) {
             0..8 => self.elementwise(x, &ty),
             8..15 => self.view(x, &ty),
             15..18 => self.reduce(x, &ty),
@@ -28,7 +28,10 @@ impl Generator {
             28 if self.rng.u8(0..3) == 0 => self.stack(x, &ty),
             28 if self.depth < 2 => self.repeat(x),
             29 if self.depth < 2 => self.branch(x),
-            30.. => self.routine(x, &ty),
+            30..34 => self.routine(x, &ty),
+            34 | 35 => self.crop(x, &ty),
+            36 if ty.rank() > 0 && ty.dtype != DType::Pred => self.related_pieces(x, &ty),
+            37 if ty.dtype != DType::Pred => self.masked_padding(x, &ty),
             _ => {}
         }
     }
@@ -124,6 +127,47 @@ impl Generator {
             _ => Op::Reverse(self.axes(rank)),
         };
         self.emit(op, &operands, operands.iter().map(|&operand| self.bound(operand)).fold(0.0, f64::max));
+    }
+
+    /// Takes one place, every other or a run, along a few axes.
+    fn crop(&mut self, x: Value, ty: &TensorType) {
+        let axes = ty.dims.iter().map(|&dim| {
+            let start = self.rng.usize(0..dim.max(1));
+            match self.rng.u8(0..6) {
+                0 => SliceAxis::range(start, dim.min(start + 1)),
+                1 => SliceAxis { start: start % 2, limit: dim, stride: 2 },
+                2 => SliceAxis::range(start / 2, dim.min(start + 1)),
+                _ => SliceAxis::range(0, dim),
+            }
+        });
+        let op = Op::Slice(axes.collect());
+        self.emit(op, &[x], self.bound(x));
+    }
+
+    /// Concatenates values that are all made from `x`, along one axis or two.
+    fn related_pieces(&mut self, x: Value, ty: &TensorType) {
+        let (axes, counts) =
+            ([(); 2].map(|()| self.rng.usize(0..ty.rank())), [1, 2].map(|least| self.rng.usize(least..5)));
+        let (twice, mut lines) = (self.b.binary(Add, x, x), Vec::new());
+        for _ in 0..counts[1] {
+            let pieces = Vec::from_iter((0..counts[0]).map(|_| {
+                let (common, own) = (self.choose(&[x, twice]), self.of_type(ty));
+                let own = self.within(own, CARRIED);
+                self.b.binary(Subtract, common, own)
+            }));
+            lines.push(self.b.push(Op::Concatenate(axes[0]), &pieces));
+        }
+        self.emit(Op::Concatenate(axes[1]), &lines, 2.0 * self.bound(x) + CARRIED);
+    }
+
+    fn masked_padding(&mut self, x: Value, ty: &TensorType) {
+        let (filler, padding) =
+            (self.choose(&[0.0, 0.0, 1.0]), Vec::from_iter(ty.dims.iter().map(|&dim| self.padding(dim))));
+        let filler = self.b.scalar(ty.dtype, filler);
+        let padded = self.b.pad(x, filler, &padding);
+        let mask = self.of_type(&TensorType::new(DType::Pred, self.b.dims(padded)));
+        let mask = self.b.convert(mask, ty.dtype);
+        self.emit(Op::Elementwise(Elementwise::Binary(Multiply)), &[padded, mask], self.bound(x) + 1.0);
     }
 
     /// Whether a sum of so many terms of this size is exact, and in range.
