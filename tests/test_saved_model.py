@@ -147,6 +147,24 @@ def test_the_converter_takes_a_model_of_tensorflow_1(tmp_path):
     assert (counted.runs, counted.fallbacks) == (1, 0)
 
 
+def test_the_converter_keeps_what_a_server_reads(tmp_path):
+    v1, tags = tf.compat.v1, ["serve", "tuned"]
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None])
+        inputs, outputs = ({key: v1.saved_model.build_tensor_info(y)} for key, y in [("In/X", x), ("Y", -x)])
+        signature = v1.saved_model.build_signature_def(
+            inputs, outputs, "regress", {"In/X": tf.constant([1.0])}
+        )
+        builder = v1.saved_model.Builder(str(tmp_path / "old"))
+        builder.add_meta_graph_and_variables(session, tags, {"negate": signature})
+        builder.save()
+    convert(tmp_path / "old", tmp_path / "new")
+    with tf.Graph().as_default(), v1.Session() as session, Counted() as counted:
+        new = v1.saved_model.load(session, tags, str(tmp_path / "new")).signature_def["negate"]
+        assert session.run(new.outputs["Y"].name, {new.inputs["In/X"].name: [2.0]}) == [-2.0]
+    assert (new.method_name, list(new.defaults), counted.runs) == ("regress", ["In/X"], 1)
+
+
 def test_the_converter_writes_nothing_in_the_original(tmp_path):
     model = Model(tf.function)
     tf.saved_model.save(model, str(tmp_path), model.predict)

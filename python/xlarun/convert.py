@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.saved_model import loader_impl
+from tensorflow.python.saved_model import fingerprinting_utils, loader_impl
 
 from xlarun._jit import jit
 
@@ -18,15 +18,18 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
 
     Raises:
         FileExistsError: `destination` exists.
-        ValueError: The model has no signatures or has reference variables, or `destination` is inside it.
+        ValueError: The model has no signatures, several graphs or reference variables, or `destination` is
+            inside it.
     """
     destination = Path(destination)
     if destination.exists():
         raise FileExistsError(f"{destination} exists")
     if destination.resolve().is_relative_to(Path(source).resolve()):
         raise ValueError(f"{destination} is inside {source}")
-    graphs = [graph.graph_def for graph in loader_impl.parse_saved_model(str(source)).meta_graphs]
-    if any(node.op in ("Variable", "VariableV2") for graph in graphs for node in graph.node):
+    original, *others = loader_impl.parse_saved_model(str(source)).meta_graphs
+    if others:
+        raise ValueError(f"{source} has several graphs. Export the one that is served on its own.")
+    if any(node.op in ("Variable", "VariableV2") for node in original.graph_def.node):
         raise ValueError(
             f"{source} has TensorFlow 1's reference variables, whose values a copy would lose. "
             "Export it after tf.compat.v1.enable_resource_variables()."
@@ -34,19 +37,40 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
     model = tf.saved_model.load(str(source))
     if not model.signatures:
         raise ValueError(f"{source} has no signatures")
-    signatures = {name: _compiled(signature, mode) for name, signature in model.signatures.items()}
+    signatures = {
+        name: _compiled(signature, original.signature_def[name], mode)
+        for name, signature in model.signatures.items()
+    }
     destination.parent.mkdir(parents=True, exist_ok=True)
     # A failure leaves no half-written model.
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         tf.saved_model.save(model, f"{scratch}/model", signatures)
+        _describe_as(original, Path(scratch, "model"))
         if (extras := Path(source, "assets.extra")).is_dir():
             shutil.copytree(extras, f"{scratch}/model/assets.extra")
         os.rename(f"{scratch}/model", destination)
 
 
-def _compiled(signature: Any, mode: str) -> Any:
+def _compiled(signature: Any, definition: Any, mode: str) -> Any:
+    """An input is saved under the name of its spec, which for TensorFlow 1 is not the key that clients use."""
+    specs = {
+        key: tf.TensorSpec.from_spec(spec, key) if key in definition.inputs else spec
+        for key, spec in signature.structured_input_signature[1].items()
+    }
     call = tf.autograph.experimental.do_not_convert(lambda **inputs: signature(**inputs))
-    return jit(call, mode=mode).get_concrete_function(**signature.structured_input_signature[1])
+    return jit(call, mode=mode).get_concrete_function(**specs)
+
+
+def _describe_as(original: Any, folder: Path) -> None:
+    """Restores what servers read of a graph and `tf.saved_model.save` does not keep."""
+    saved = loader_impl.parse_saved_model(str(folder))
+    [graph] = saved.meta_graphs
+    graph.meta_info_def.tags[:] = original.meta_info_def.tags
+    for name in set(graph.signature_def) & set(original.signature_def):
+        graph.signature_def[name].method_name = original.signature_def[name].method_name
+        graph.signature_def[name].defaults.MergeFrom(original.signature_def[name].defaults)
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
+    fingerprinting_utils.write_fingerprint(str(folder))
 
 
 def main() -> None:
