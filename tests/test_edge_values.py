@@ -105,3 +105,4 @@ def test_the_sum_of_a_float16_mean_overflows():
     x = tf.constant([[60000, 60000], [-60000, -60000], [30000, 30000]], tf.float16)
     means = check(lambda x: tf.reduce_mean(x, 1), x)(x)
     assert means.numpy().tolist() == [inf, -inf, 30000]
+    check(lambda x: tf.reduce_mean(x[x > 40000]), x)

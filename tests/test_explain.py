@@ -80,3 +80,14 @@ def test_kernels_are_timed_under_the_users_layer_names():
     assert {name.split("/")[1].split("_")[0] for name in call.kernel_seconds} == {"wide", "head"}
     assert 0 < sum(call.kernel_seconds.values()) <= call.run_seconds
     assert "/wide" in repr(report) and "/wide" in report._repr_html_()
+
+
+def test_it_names_the_passes_of_a_taped_call():
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = xlarun.jit(tf.sin)(x)
+        return tape.gradient(y, x)
+
+    titles = [call.title().split("(")[0] for call in xlarun.explain(slope, noise(3)).calls]
+    assert titles == ["the forward pass of sin", "the backward pass of sin"]

@@ -1,7 +1,7 @@
 // Tensors, lists, variables and resources.
-#include "absl/strings/match.h"
 #include <sys/mman.h>
 
+#include "absl/strings/match.h"
 #include "common.h"
 #include "tensorflow/c/tf_tensor_internal.h"
 #include "tensorflow/core/common_runtime/device_mgr.h"

@@ -15,6 +15,7 @@ _SHOWN_ARGUMENTS = 6
 _SHOWN_KERNELS = 12
 # What tracing adds to the name of a Python function.
 _TRACED_NAME = re.compile(r"__(?:xlarun|inference)_(.+)_\d+")
+_PASS_NAME = re.compile(r"(?:__inference_)?__(forward|backward)_(.+?)_\d+(?:_\d+)?")
 _PART_NAME = re.compile(r"(.+)_split_[0-9a-f]+_\d+")
 
 listeners: dict[int, Counter[tuple[bytes, str]]] = {}
@@ -30,6 +31,8 @@ def note_declined(function: bytes, reason: str) -> None:
 def _readable(function: str) -> str:
     if match := _PART_NAME.fullmatch(function):
         return f"a part of {_readable(match[1])}"
+    if match := _PASS_NAME.fullmatch(function):
+        return f"the {match[1]} pass of {match[2]}"
     return match[1] if (match := _TRACED_NAME.fullmatch(function)) else function
 
 

@@ -43,7 +43,6 @@ impl<'a> Call<'a, '_> {
         let results = results.collect::<Result<_>>()?;
 
         let operands = self.inputs(0..symbols.len())?;
-
         self.lowering.note_borrowed(refusal);
         Ok(self.call_host(Action::Compute(node), &operands, results))
     }

@@ -31,6 +31,7 @@ impl<'a> Call<'a, '_> {
         let values: Vec<_> = lower(call)?.iter().map(|output| output.value).collect();
         Ok(values.into_iter().map(|value| self.expr(value)).collect())
     }
+
     pub fn expr(&self, value: Value) -> Expr<'a> {
         Expr { builder: self.builder, value }
     }

@@ -108,8 +108,7 @@ pub struct Lowering<'l> {
     pub frames_made: usize,
     /// The value of each cell when the call begins.
     pub initial: FxHashMap<Cell, Symbol>,
-
-    /// The names of the nodes whose functions are being lowered, and of the current one.
+    /// The nodes whose functions are being lowered, then the current one, each with the function that holds it.
     pub path: Vec<(&'l Function, &'l Node)>,
     pub nodes_lowered: usize,
     pub streams: Vec<Stream>,

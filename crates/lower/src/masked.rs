@@ -335,10 +335,10 @@ impl<'a, 'l> Rows<'a, 'l> {
         } else if !x.dtype().is_float() {
             return refuse();
         }
-        let (filled, dims) = (self.call.load(self.symbol(0)?).widen(), x.dims());
+        let (filled, dims) = (self.call.load(self.symbol(0)?), x.dims());
         let each: usize = axes.iter().filter(|&&axis| axis > 0).map(|&axis| dims[axis]).product();
-        let count = (self.count(mask, DType::S64) * each as f64).convert(filled.dtype());
-        let mean = (filled.reduce(BinaryOp::Add, &axes) / count).convert(x.dtype());
+        let count = (self.count(mask, DType::S64) * each as f64).convert(filled.widen().dtype());
+        let mean = table::mean_of_floats(filled, &axes, count).convert(x.dtype());
         let shape = self.call.lowering.ty(outputs[0].leaves()[0]).dims.clone();
         Ok(vec![self.call.item(mean.reshape(&shape))])
     }

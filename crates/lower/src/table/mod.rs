@@ -22,6 +22,7 @@ mod state;
 mod validated;
 mod windows;
 
+pub use reductions::mean_of_floats;
 use xlarun_hlo::{DType, Expr};
 
 use crate::call::{Call, Lower};

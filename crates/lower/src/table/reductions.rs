@@ -53,16 +53,22 @@ fn reduce<'a>(c: &mut Call<'a, '_>, apply: fn(Expr<'a>, &[usize]) -> Expr<'a>) -
     Ok(reduced.reshape(&dims))
 }
 
+/// `count` is a scalar of the widened type, as the result is.
+pub fn mean_of_floats<'a>(x: Expr<'a>, axes: &[usize], count: Expr<'a>) -> Expr<'a> {
+    let sum = x.widen().reduce(Add, axes);
+    if x.dtype() != DType::F16 {
+        return sum / count;
+    }
+    // Eager's sum overflows. So does a large count, and then its mean is of no use.
+    (sum.abs().ge(F16_OVERFLOW) & count.lt(F16_OVERFLOW)).select(sum * f64::INFINITY, sum) / count
+}
+
 fn mean<'a>(x: Expr<'a>, axes: &[usize]) -> Expr<'a> {
     let (dims, dtype) = (x.dims(), x.dtype());
     let count = axes.iter().map(|&axis| dims[axis] as f64).product::<f64>();
     if !dtype.is_integer() {
-        let mut sum = x.widen().reduce(Add, axes);
-        // Eager's sum overflows. So does its count past this, where its mean is of no use.
-        if dtype == DType::F16 && count < F16_OVERFLOW {
-            sum = sum.abs().ge(F16_OVERFLOW).select(sum * f64::INFINITY, sum);
-        }
-        return sum / if dtype.is_complex() { count.max(1.0) } else { count };
+        let count = if dtype.is_complex() { count.max(1.0) } else { count };
+        return mean_of_floats(x, axes, x.widen().scalar(count));
     }
     x.convert(if dtype.is_signed() { DType::S64 } else { DType::U64 }).reduce(Add, axes) / count.max(1.0)
 }
