@@ -52,7 +52,7 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
 
 
 def _compiled(signature: Any, definition: Any, mode: str) -> Any:
-    """An input is saved under the name of its spec, which for TensorFlow 1 is not the key that clients use."""
+    """An input is saved under the name of its spec, which for TensorFlow 1 is not its key."""
     specs = {
         key: tf.TensorSpec.from_spec(spec, key) if key in definition.inputs else spec
         for key, spec in signature.structured_input_signature[1].items()
