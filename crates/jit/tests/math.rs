@@ -180,8 +180,8 @@ unary_bounds! {
     log1p: Log1p, [2.0, 2.0], f64::ln_1p;
     tanh: Tanh, [4.0, 4.0], f64::tanh;
     logistic: Logistic, [3.0, 4.0], |x| 1.0 / (1.0 + (-x).exp());
-    erf: Erf, [7.0, 1.0], libm::erf;
-    erfc: Erfc, [8.0, 1.0], libm::erfc;
+    erf: Erf, [7.0, 2.0], libm::erf;
+    erfc: Erfc, [8.0, 8.0], libm::erfc;
     sin: Sin, [2.0, 2.0], f64::sin;
     cos: Cos, [2.0, 2.0], f64::cos;
     tan: Tan, [4.0, 4.0], f64::tan;
@@ -197,6 +197,18 @@ fn atan2() {
 #[test]
 fn pow() {
     check("Pow", [1.0, 1.0], &|b, x, y| b.binary(BinaryOp::Pow, x, y), &f64::powf);
+    // Results of every size from bases near 1 magnify the logarithm's error the most.
+    let mut rng = Rng::with_seed(3);
+    let xs = Vec::from_iter((0..50_000).map(|_| 0.5 + 1.5 * rng.f64()));
+    let ys = Vec::from_iter(xs.iter().map(|&x| (rng.f64() - 0.5) * 1400.0 / x.ln()));
+    let (error, at) = worst_error(
+        Isa::detect(),
+        Lane::F64,
+        [&xs, &ys],
+        &|b, x, y| b.binary(BinaryOp::Pow, x, y),
+        &f64::powf,
+    );
+    assert!(error <= 1.0, "{error} ULP off at {at:?}");
     for exponent in [0.0, 1.0, 2.0, 3.0, -1.0, 0.5] {
         let build = |b: &mut Builder, x, _| {
             let y = b.float(b.lane(x), exponent);

@@ -1,4 +1,4 @@
-//! The exponential function, and those that are built on it or saturate like it.
+//! The exponential function, and those that are built on it.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -21,18 +21,9 @@ const TAIL_F64: [f64; 10] = [
     2.5005231996425202e-08,
 ];
 
-/// `erf(x) / x` as a ratio of polynomials in `x^2`, for `|x| <= 4`.
-const ERF_NUMERATOR: [f64; 6] =
-    [1.12837923, 0.18321882, 0.051721938, 0.0034396762, 0.00027453408, 2.0634573e-06];
-const ERF_DENOMINATOR: [f64; 6] = [1.0, 0.49570787, 0.11106968, 0.014314896, 0.0010781288, 3.769439e-05];
-
-/// `erfc(x) * e^(x^2)` as a ratio of polynomials, for `0 <= x <= 9.3`.
-const ERFC_NUMERATOR: [f64; 5] = [1.0, 1.2294999, 0.72217983, 0.22468777, 0.03182837];
-const ERFC_DENOMINATOR: [f64; 6] = [1.0, 2.3578794, 2.3827555, 1.3077574, 0.39827916, 0.05641348];
-
-/// `ln(2)` as a sum. In `F32`, the first part times an exponent is exact.
-fn ln_2(x: Term) -> (f64, f64) {
-    by_precision(x, (0.693145751953125, 1.4286068e-06), (LN_2, 2.3190468138462996e-17))
+/// `ln(2)` as a sum. The first part times an exponent is exact.
+pub(super) fn ln_2(x: Term) -> (f64, f64) {
+    by_precision(x, (0.693145751953125, 1.4286068e-06), (0.6931471805592082, 7.371002565167799e-13))
 }
 
 /// The coefficients in `r` of `(e^(scale * r) - 1) / (scale * r)`.
@@ -65,9 +56,20 @@ pub(super) fn scale<'f, 'a>(x: Term<'f, 'a>, n: Term<'f, 'a>) -> Term<'f, 'a> {
 }
 
 pub(super) fn exp<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
-    let limit = by_precision(x, 105.0, 750.0);
-    let (n, r) = reduce(x.at_most(limit).at_least(-limit));
+    let (n, r) = reduce(x.at_most(saturation(x)).at_least(-saturation(x)));
     r.polynomial(&series(x, 1.0)).fma(r, 1.0).binary(Scale, n)
+}
+
+/// `e^(x + rest)`, where `rest` is as small as a rounding error of `x`, or is anything if `x` saturates.
+pub(super) fn exp_of_sum<'f, 'a>(x: Term<'f, 'a>, rest: Term<'f, 'a>) -> Term<'f, 'a> {
+    let (n, r) = reduce(x.at_most(saturation(x)).at_least(-saturation(x)));
+    let r = r.except(x.abs().is(Compare::Lt, saturation(x)), r + rest);
+    r.polynomial(&series(x, 1.0)).fma(r, 1.0).binary(Scale, n)
+}
+
+/// Beyond this, the exponential is zero or infinite.
+fn saturation(x: Term) -> f64 {
+    by_precision(x, 105.0, 750.0)
 }
 
 pub(super) fn expm1<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
@@ -92,22 +94,12 @@ pub(super) fn tanh<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
     numerator / (numerator - 1.0)
 }
 
-pub(super) fn erf<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
-    // Past the clamp the ratio is constant and the product passes 1.
-    let square = (x * x).at_most(16.0);
-    let result = x * square.polynomial(&ERF_NUMERATOR) / square.polynomial(&ERF_DENOMINATOR);
-    result.at_most(1.0).at_least(-1.0)
-}
-
-pub(super) fn erfc<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
-    let a = x.abs().at_most(11.0);
-    // a^2 = r - n * ln(2), without rounding the square.
+/// `factor * e^(-x^2)`, without rounding the square. `x` must be moderate.
+pub(super) fn times_gaussian<'f, 'a>(factor: Term<'f, 'a>, x: Term<'f, 'a>) -> Term<'f, 'a> {
+    // x^2 = r - n * ln(2).
     let (high, low) = ln_2(x);
-    let n = (a * a).fma(-LOG2_E, rounder(x)) - rounder(x);
-    let r = n.fma(low, a.fma(a, n * high));
+    let n = (x * x).fma(-LOG2_E, rounder(x)) - rounder(x);
+    let r = n.fma(low, x.fma(x, n * high));
     let negated: Vec<_> = series(x, -1.0).iter().map(|coefficient| -coefficient).collect();
-    let gaussian = r.polynomial(&negated).fma(r, 1.0);
-    let tail =
-        (gaussian * (a.polynomial(&ERFC_NUMERATOR) / a.polynomial(&ERFC_DENOMINATOR))).binary(Scale, n);
-    tail.except(x.is(Compare::Lt, 0.0), x.constant(2.0) - tail)
+    (r.polynomial(&negated).fma(r, 1.0) * factor).binary(Scale, n)
 }

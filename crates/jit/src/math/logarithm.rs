@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
-use super::{by_precision, exponential, mantissa_bits, scalar};
+use super::{by_precision, exponential, mantissa_bits};
 use crate::BinaryOp::ShiftRightArithmetic;
 use crate::Compare::{Eq, Lt, Ne};
 use crate::{Lane, Term, UnaryOp, semantics};
@@ -31,6 +31,19 @@ const TAIL_F64: [f64; 7] = [
     0.14795696118138543,
 ];
 
+/// `(2 atanh(s) - 2s - 2s^3 / 3) / s^5` in `s^2`, and what `2.0 / 3.0` lacks.
+const PRECISE_TAIL: [f64; 8] = [
+    0.4,
+    0.28571428571429125,
+    0.22222222221745766,
+    0.1818181832095673,
+    0.15384596145342785,
+    0.133347529741059,
+    0.11707385396638947,
+    0.11712984034813467,
+];
+const REST_OF_TWO_THIRDS: f64 = 3.700743415417188e-17;
+
 pub(super) fn log<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
     with_special_cases(x, log_of_normal(x))
 }
@@ -41,19 +54,68 @@ pub(super) fn log1p<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
     with_special_cases(sum, log_of_normal(sum) + lost).except(sum.is(Eq, 1.0), x)
 }
 
-fn log_of_normal<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
+/// `n` and `f` such that `x = 2^n * (1 + f)`, with `1 + f` between the square roots of 1/2 and 2.
+fn reduce<'f, 'a>(x: Term<'f, 'a>) -> (Term<'f, 'a>, Term<'f, 'a>) {
     let (lane, shift) = (x.lane(), mantissa_bits(x));
     let lowest = x.constant(FRAC_1_SQRT_2).bits();
     let relative = x.bits() - lowest;
     let exponent = relative.binary(ShiftRightArithmetic, shift).convert(lane);
-    let f = ((relative & ((1 << shift) - 1)) + lowest).bitcast(lane) - 1.0;
-    if lane == Lane::F32 {
+    (exponent, ((relative & ((1 << shift) - 1)) + lowest).bitcast(lane) - 1.0)
+}
+
+fn log_of_normal<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
+    let (exponent, f) = reduce(x);
+    if x.lane() == Lane::F32 {
         return exponent.fma(LN_2, f.polynomial(&TAIL_F32).fma(f * f, f));
     }
     let s = f / (f + 2.0);
     let square = s * s;
     // 2s = f - s * f, which leaves only a small correction to round.
     exponent.fma(LN_2, s.fma(square.polynomial(&TAIL_F64).fma(square, -f), f))
+}
+
+/// The rounded sum and its error, given that `large` is zero or no smaller than `small`.
+fn exact_sum<'f, 'a>(large: Term<'f, 'a>, small: Term<'f, 'a>) -> (Term<'f, 'a>, Term<'f, 'a>) {
+    let sum = large + small;
+    (sum, small - (sum - large))
+}
+
+/// The rounded product and its error.
+fn exact_product<'f, 'a>(x: Term<'f, 'a>, y: Term<'f, 'a>) -> (Term<'f, 'a>, Term<'f, 'a>) {
+    let product = x * y;
+    (product, x.fma(y, -product))
+}
+
+/// The logarithm of a normal `F64` as a sum of two, to some 64 bits.
+fn precise_log<'f, 'a>(x: Term<'f, 'a>) -> (Term<'f, 'a>, Term<'f, 'a>) {
+    let (exponent, f) = reduce(x);
+    let (divisor, divisor_rest) = exact_sum(x.constant(2.0), f);
+    let s = f / divisor;
+    let s_rest = (-s).fma(divisor_rest, (-s).fma(divisor, f)) / divisor;
+
+    let (square, square_rest) = exact_product(s, s);
+    let (cube, cube_rest) = exact_product(square, s);
+    let (factor, factor_rest) = exact_sum(x.constant(2.0 / 3.0), square.polynomial(&PRECISE_TAIL) * square);
+    let (tail, tail_rest) = exact_product(cube, factor);
+    let tail_rest =
+        square_rest.fma(s, cube_rest).fma(factor, cube.fma(factor_rest + REST_OF_TWO_THIRDS, tail_rest));
+    // The derivative of 2 atanh(s) is 2 / (1 - s^2).
+    let rest = square.polynomial(&[2.0; 3]).fma(s_rest, tail_rest);
+
+    let (high, low) = exponential::ln_2(x);
+    let (head, head_rest) = exact_sum(exponent * high, s + s);
+    let (total, total_rest) = exact_sum(head, tail);
+    exact_sum(total, exponent.fma(low, rest) + (head_rest + total_rest))
+}
+
+/// `base^y`, for a base that is not negative.
+fn magnitude_of_power<'f, 'a>(base: Term<'f, 'a>, y: Term<'f, 'a>) -> Term<'f, 'a> {
+    if base.lane() == Lane::F32 {
+        return exponential::exp(log(base.convert(Lane::F64)) * y.convert(Lane::F64)).convert(Lane::F32);
+    }
+    let (log, log_rest) = precise_log(base);
+    let (product, rest) = exact_product(with_special_cases(base, log), y);
+    exponential::exp_of_sum(product, log_rest.fma(y, rest))
 }
 
 fn with_special_cases<'f, 'a>(x: Term<'f, 'a>, result: Term<'f, 'a>) -> Term<'f, 'a> {
@@ -72,12 +134,10 @@ pub(super) fn pow<'f, 'a>(x: Term<'f, 'a>, y: Term<'f, 'a>) -> Term<'f, 'a> {
         Some(3.0) => return x * x * x,
         Some(-1.0) => return x.constant(1.0) / x,
         Some(0.5) => return x.unary(UnaryOp::Sqrt).abs().except(x.is(Eq, f64::NEG_INFINITY), f64::INFINITY),
-        _ if x.lane() == Lane::F64 => return scalar::call(&scalar::POW, x, y),
         _ => {}
     }
     let (base, has_fraction) = (x.abs(), |y: Term| y.is(Ne, y.unary(UnaryOp::Truncate)));
-    let magnitude = exponential::exp(log(base.convert(Lane::F64)) * y.convert(Lane::F64)).convert(Lane::F32);
-    let magnitude = magnitude.except(base.is(Eq, 1.0), 1.0);
+    let magnitude = magnitude_of_power(base, y).except(base.is(Eq, 1.0), 1.0);
     let whole_power = magnitude.except(has_fraction(y * 0.5), magnitude | x.sign_bit());
     let root = magnitude.except(x.is(Lt, 0.0), f64::NAN).except(x.is(Eq, f64::NEG_INFINITY), magnitude);
     whole_power.except(has_fraction(y), root).except(y.is(Eq, 0.0), 1.0)

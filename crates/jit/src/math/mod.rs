@@ -4,6 +4,7 @@
 //! count as zero, and a denormal result may be flushed. `tests/math.rs` holds each function's error bound.
 
 mod division;
+mod error_function;
 mod exponential;
 mod logarithm;
 mod scalar;
@@ -14,22 +15,20 @@ use crate::{BinaryOp, Builder, Formula, Lane, Term, UnaryOp, Vector};
 pub(crate) fn unary(b: &mut Builder, op: UnaryOp, x: Vector) -> Vector {
     let formula = Formula::new(b);
     let x = formula.term(x);
-    let result = match (op, x.lane()) {
-        (UnaryOp::Rsqrt, _) => x.constant(1.0) / x.unary(UnaryOp::Sqrt),
-        (UnaryOp::Exp, _) => exponential::exp(x),
-        (UnaryOp::Expm1, _) => exponential::expm1(x),
-        (UnaryOp::Tanh, _) => exponential::tanh(x),
-        (UnaryOp::Logistic, _) => x.constant(1.0) / (exponential::exp(-x) + 1.0),
-        (UnaryOp::Erf, Lane::F32) => exponential::erf(x),
-        (UnaryOp::Erfc, Lane::F32) => exponential::erfc(x),
-        (UnaryOp::Erf, _) => scalar::call(&scalar::ERF, x, x),
-        (UnaryOp::Erfc, _) => scalar::call(&scalar::ERFC, x, x),
-        (UnaryOp::Cbrt, _) => scalar::call(&scalar::CBRT, x, x),
-        (UnaryOp::Log, _) => logarithm::log(x),
-        (UnaryOp::Log1p, _) => logarithm::log1p(x),
-        (UnaryOp::Sin, _) => trigonometry::sin(x),
-        (UnaryOp::Cos, _) => trigonometry::cos(x),
-        (UnaryOp::Tan, _) => trigonometry::tan(x),
+    let result = match op {
+        UnaryOp::Rsqrt => x.constant(1.0) / x.unary(UnaryOp::Sqrt),
+        UnaryOp::Exp => exponential::exp(x),
+        UnaryOp::Expm1 => exponential::expm1(x),
+        UnaryOp::Tanh => exponential::tanh(x),
+        UnaryOp::Logistic => x.constant(1.0) / (exponential::exp(-x) + 1.0),
+        UnaryOp::Erf => error_function::erf(x),
+        UnaryOp::Erfc => error_function::erfc(x),
+        UnaryOp::Cbrt => scalar::call(&scalar::CBRT, x, x),
+        UnaryOp::Log => logarithm::log(x),
+        UnaryOp::Log1p => logarithm::log1p(x),
+        UnaryOp::Sin => trigonometry::sin(x),
+        UnaryOp::Cos => trigonometry::cos(x),
+        UnaryOp::Tan => trigonometry::tan(x),
         _ => unreachable!("{op:?} is a primitive"),
     };
     result.vector

@@ -16,12 +16,9 @@ macro_rules! real_functions {
 
 real_functions! {
     CBRT(x, _) = libm::cbrt(x);
-    ERF(x, _) = libm::erf(x);
-    ERFC(x, _) = libm::erfc(x);
     SIN(x, _) = x.sin();
     COS(x, _) = x.cos();
     TAN(x, _) = x.tan();
-    POW(x, y) = x.powf(y);
     REMAINDER(x, y) = x % y;
 }
 
