@@ -29,6 +29,8 @@ def check(layer, x, weights):
 def test_any_border_and_any_part_of_the_output_match_eager(seed):
     random = np.random.default_rng(seed)
     batch, height, width = random.choice([1, 3, 16, 37]), *random.integers(7, 22, 2)
+    if seed % 5 == 0:
+        batch, width = 1, random.integers(180, 270)
     inputs, outputs = random.choice([32, 33, 48, 64], 2)
     border, padding = random.integers(4, size=(2, 2)) * random.integers(2), random.choice(["SAME", "VALID"])
     top, left, step = random.integers(4), random.integers(4), random.integers(1, 3)

@@ -123,6 +123,7 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
         };
         let is_invariant = |reader: &Use| levels[value] < levels[instructions[reader.kernel].result()];
         let most_reads = readers.iter().map(|reader| reader.reads).max().unwrap_or(Reads::InStep);
+        let pieces = stacked_pieces(computation, instruction);
         let fuses = match (role, &readers[..]) {
             (Role::Free, _) => true,
             (Role::Compute, _) if linear.contains(value) && !readers.iter().any(is_too_large) => true,
@@ -134,6 +135,14 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
             (Role::View, [_, _, ..]) if is_transposed_dot(computation, instruction) => false,
             (Role::View, _) => !(matches!(instruction.op, Op::Pad(_)) && most_reads == Reads::ByProduct),
             (Role::Compute, _) if instruction.operands.len() > MAX_FUSED_PIECES => false,
+            // A stack that is only reshaped is stored in the reshape's place.
+            (Role::Compute, [only])
+                if pieces.is_some()
+                    && only.depth == 1
+                    && matches!(instructions[only.kernel].op, Op::Reshape(_)) =>
+            {
+                false
+            }
             (Role::Compute, [only]) if most_reads <= Reads::AtMostOnce && !is_invariant(only) => true,
             (Role::Compute, _) => recipes[value].is_some_and(|recipe| {
                 let is_hoistable = recipe.source.is_some() && readers.iter().any(is_invariant);
@@ -159,9 +168,7 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
             sizes[reader.kernel] += 1;
             has_reduction[reader.kernel] |= role == Role::Reduction;
         }
-        if stored.contains(value)
-            && let Some(pieces) = stacked_pieces(computation, instruction)
-        {
+        if let Some(pieces) = pieces.filter(|_| stored.contains(value)) {
             let together = Use { kernel: position, path: 0, reads: Reads::AtMostOnce, depth: 1 };
             pieces.iter().for_each(|piece| uses[piece.value].push(together));
             continue;

@@ -4,8 +4,10 @@ use xlarun_hlo::{Builder, Indexing, Op, Value};
 
 use crate::schedule::Chunks;
 
-/// The fewest updates to each element of a copy, and the most copies.
+/// The fewest updates to each element of a copy.
 const MIN_UPDATES: usize = 8;
+/// An update of one element costs as much as a whole vector of a copy.
+const MIN_SCALAR_UPDATES: usize = 2;
 const MAX_COPIES: usize = 64;
 
 /// The chunks of `x` along its first axis, which becomes two.
@@ -22,7 +24,9 @@ pub fn share_out(b: &mut Builder, scatter: &Op, operands: &[Value]) -> Option<Ve
         .as_commutative_op()
         .filter(|_| indexing.batch_axes.is_empty() && !indexing.window_axes.contains(&0))?;
     let (ty, elements) = (b.ty(x).clone(), b.ty(updates).elements());
-    let most = (elements / ty.elements().max(1) / MIN_UPDATES).min(MAX_COPIES);
+    let is_scalar = indexing.window_axes.iter().all(|&axis| b.ty(updates).dims[axis] == 1);
+    let most = (elements / ty.elements().max(1) / if is_scalar { MIN_SCALAR_UPDATES } else { MIN_UPDATES })
+        .min(MAX_COPIES);
     let chunks =
         Chunks::new(*b.dims(updates).first()?, 1, elements, most).filter(|_| ty.dtype.bytes() >= 4)?;
 

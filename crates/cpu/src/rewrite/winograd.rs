@@ -4,6 +4,8 @@
 //! tiles are faster and have neither property. An infinity would turn into NaN, so operands that are not
 //! safely finite take the direct form.
 
+use std::ops::{Range, RangeInclusive};
+
 use itertools::{Itertools, iproduct};
 use xlarun_hlo::{
     BinaryOp, Builder, DType, Instruction, Literal, Op, Padding, Region, SliceAxis, UnaryOp, Value,
@@ -22,14 +24,36 @@ const FILTER_GRADIENT: &[&[f64]] = &[&[1.0, 1.0, 1.0, 0.0], &[0.0, 1.0, -1.0, 0.
 const MIN_FEATURES: usize = 32;
 const MIN_TILES: usize = 32;
 
-/// An axis of the output, and the part of it that meets more than padding.
+/// A row of tiles whose transforms are larger than this is cut into runs, which stay in cache.
+const MAX_ROW_BYTES: usize = 480 << 10;
+const RUNS: RangeInclusive<usize> = 10..=15;
+/// Places that are a multiple of this many bytes apart crowd into few sets of the cache.
+const CROWDED_PITCH: usize = 2048;
+
+/// An axis of the output, in tiles of two pixels.
 #[derive(Clone, Copy)]
 struct Axis {
-    length: usize,
+    /// The tiles that are computed. All others meet only padding.
     start: usize,
     count: usize,
-    /// How many zeros come before the input, for the first of that part.
+    /// They come in runs of this many.
+    run: usize,
+    /// All the tiles, which may reach past the output's end.
+    length: usize,
+    /// How many zeros come before the input, for the first computed pixel.
     lead: i64,
+}
+
+impl Axis {
+    /// For an output of `length` pixels, of which only `live` meet more than padding.
+    fn new(length: usize, live: Range<i64>, lead: i64, longest_run: usize) -> Self {
+        let (start, needed) =
+            (live.start as usize / 2, ((live.end - live.start).max(1) as usize).div_ceil(2));
+        let runs = RUNS.rev().filter(|_| needed > longest_run.max(*RUNS.end()));
+        let run = runs.min_by_key(|&run| needed.next_multiple_of(run)).unwrap_or(needed);
+        let count = needed.next_multiple_of(run);
+        Self { start, count, run, length: length.div_ceil(2).max(start + count), lead: lead - live.start }
+    }
 }
 
 pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Option<Vec<Value>> {
@@ -62,15 +86,19 @@ pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Optio
     let (input, input_border) = without_border(b, input, &to_images);
     let (filter, filter_border) =
         if is_gradient { without_border(b, filter, &to_gradient) } else { (filter, Default::default()) };
+    let tile_bytes = 16 * (inputs + outputs) * result.dtype.bytes();
     let axes = [(1, height), (2, width)].map(|(axis, length)| {
         let lead = window[axis - 1].padding.low + input_border[axis].low;
-        let (start, end) = match is_gradient {
-            true => (filter_border[axis].low, length as i64 - filter_border[axis].high),
-            false => ((lead - 2).max(0) / 2 * 2, (lead + b.dims(input)[axis] as i64).min(length as i64)),
+        let live = match is_gradient {
+            true => filter_border[axis].low..length as i64 - filter_border[axis].high,
+            false => {
+                (lead - 2).clamp(0, length as i64) / 2 * 2
+                    ..(lead + b.dims(input)[axis] as i64).min(length as i64)
+            }
         };
-        Axis { length, start: start as usize, count: (end - start).max(0) as usize, lead: lead - start }
+        Axis::new(length, live, lead, if axis == 2 { MAX_ROW_BYTES / tile_bytes } else { usize::MAX })
     });
-    let tiles = images * axes[0].count.div_ceil(2) * axes[1].count.div_ceil(2);
+    let tiles = images * axes[0].count * axes[1].count;
     if tiles < MIN_TILES || 4 * tiles >= images * height * width * 3 / 2 {
         return None;
     }
@@ -89,7 +117,7 @@ pub fn use_fewer_products(b: &mut Builder, op: &Op, operands: &[Value]) -> Optio
         let (input, filter) = (b.pad(input, zero, &input_border), b.pad(filter, zero, &filter_border));
         if !is_gradient {
             let direct = b.push(op.clone(), &[input, filter]);
-            return pad_to(b, direct, axes.map(|axis| (0, axis.length.next_multiple_of(2))));
+            return pad_to(b, direct, axes.map(|axis| (0, 2 * axis.length)));
         }
         let operands = [b.transpose(input, &to_images), b.transpose(filter, &[1, 2, 0, 3])];
         let direct = b.push(op.clone(), &operands);
@@ -154,21 +182,27 @@ fn region(
     b.finish(vec![result]).ok().map(Region::from)
 }
 
-/// The transform of the part of `images` for each 2x2 tile of the output. The axes are image, row, place, column and
+/// The transform of the part of `images` for each 2x2 tile of the output. The axes are image, run, place, tile and
 /// feature.
 fn tiles_of(b: &mut Builder, matrix: &[&[f64]], images: Value, axes: [Axis; 2]) -> Value {
     let side = matrix[0].len();
-    let padded = pad_to(b, images, axes.map(|axis| (axis.lead, axis.count.next_multiple_of(2) + side - 2)));
+    let padded = pad_to(b, images, axes.map(|axis| (axis.lead, 2 * axis.count + side - 2)));
+    let (run, features) = (axes[1].run, b.dims(images)[3]);
+    let runs = [b.dims(images)[0], axes[0].count * axes[1].count / run, run, features];
     let pixels = iproduct!(0..side, 0..side).map(|(down, across)| {
         let mut slices = b.dims(padded).into_iter().map(|dim| SliceAxis::range(0, dim)).collect_vec();
         for (slice, start) in slices[1..].iter_mut().zip([down, across]) {
             *slice = SliceAxis { start, limit: slice.limit - (side - 1 - start), stride: 2 };
         }
-        b.push(Op::Slice(slices), &[padded])
+        let pixel = b.push(Op::Slice(slices), &[padded]);
+        b.reshape(pixel, &runs)
     });
     let pixels = pixels.collect_vec();
     let places = transform(b, matrix, &pixels);
-    stack(b, &places, 2)
+    let spare = usize::from((run * features * b.dtype(images).bytes()).is_multiple_of(CROWDED_PITCH));
+    let places = places.into_iter().map(|x| pad_to(b, x, [(0, runs[1]), (0, run + spare)])).collect_vec();
+    let spread = stack(b, &places, 2);
+    b.slice_axis(spread, 3, 0, run)
 }
 
 fn filter_gradient(b: &mut Builder, inputs: Value, gradients: Value) -> Value {
@@ -191,8 +225,9 @@ fn convolve(b: &mut Builder, tiles: Value, filter: Value, axes: [Axis; 2]) -> Va
     let products = b.transpose(products, &[1, 2, 0, 3, 4]);
     let places = unstack(b, products, 2);
     let pixels = transform(b, OUTPUT, &places);
-    let [rows, columns] = axes.map(|axis| (axis.start as i64 / 2, axis.length.div_ceil(2)));
+    let [rows, columns] = axes.map(|axis| (axis.start as i64, axis.length));
     let pixels = pixels.into_iter().map(|pixel| {
+        let pixel = b.reshape(pixel, &[dims[0], axes[0].count, axes[1].count, outputs]);
         let pixel = pad_to(b, pixel, [rows, columns]);
         b.reshape(pixel, &[dims[0], rows.1, 1, columns.1, 1, outputs])
     });
