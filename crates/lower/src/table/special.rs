@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, PI};
 
 use xlarun_hlo::BinaryOp::Atan2;
-use xlarun_hlo::UnaryOp::{Expm1, Log1p, Sin};
+use xlarun_hlo::UnaryOp::{Expm1, Imag, Log1p, Sin};
 use xlarun_hlo::{DType, Expr};
 
 use super::Entry::{self, *};
@@ -35,7 +35,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         "Sinh" => One(|c| real(c, sinh)),
         "Cosh" => One(|c| real(c, |x| half_exp(x.abs()) + 0.25 / half_exp(x.abs()))),
         "Asinh" => One(|c| real(c, asinh)),
-        "Acosh" => One(|c| real(c, acosh)),
+        "Acosh" => One(|c| Ok(principal(c.input(0)?, real(c, acosh)?))),
         "Atanh" => One(|c| real(c, |x| 0.5 * (x.unary(Log1p) - (-x).unary(Log1p)))),
         "Lgamma" => Unary(|x| log_gamma(x.convert(DType::F64))),
         _ => return None,
@@ -91,4 +91,14 @@ fn log_gamma(x: Expr) -> Expr {
     let reflected = PI.ln() - (PI * fraction.min(1.0 - fraction)).unary(Sin).log() - direct;
     let value = (x.eq(1.0) | x.eq(2.0)).select(x.scalar(0.0), is_reflected.select(reflected, direct));
     x.abs().eq(f64::INFINITY).select(x.abs(), value)
+}
+
+/// The inverse hyperbolic cosine of `z` that is on its side of the real axis, given either. TensorFlow 2.20's
+/// XLA gives the other in the left half of the plane.
+fn principal<'a>(z: Expr<'a>, either: Expr<'a>) -> Expr<'a> {
+    if !z.dtype().is_complex() {
+        return either;
+    }
+    let (wanted, found) = (z.unary(Imag), either.unary(Imag));
+    ((wanted.lt(0.0) & found.gt(0.0)) | (wanted.gt(0.0) & found.lt(0.0))).select(-either, either)
 }
