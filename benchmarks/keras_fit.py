@@ -1,10 +1,11 @@
 """Times a whole Keras `fit` of a small convolutional model, tracing and compiling included.
 
-xlarun's only change to the program is `enable(all_functions=True)`.
+xlarun's only change to the program is `enable(all_functions=True)`. Each run has a process of its own.
 """
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import statistics
 import sys
@@ -21,8 +22,12 @@ import xlarun
 ENGINES = ("tf.function", "XLA", "xlarun")
 
 
-def fit(engine: str, images: np.ndarray, labels: np.ndarray, epochs: int) -> tuple[float, float]:
-    """The seconds that `fit` takes, and its last loss."""
+def fit(engine: str, count: int, epochs: int) -> tuple[float, float]:
+    """The seconds that `fit` takes, and the first epoch's loss. Later ones move by 3% with one rounding error."""
+    random = np.random.default_rng(0)
+    labels = random.integers(10, size=count)
+    images = random.random((count, 28, 28, 1), np.float32)
+    images[np.arange(count), 2 * labels] += 0.1
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input(images.shape[1:])])
     for width in (32, 64):
@@ -36,21 +41,18 @@ def fit(engine: str, images: np.ndarray, labels: np.ndarray, epochs: int) -> tup
     start = time.perf_counter()
     with xlarun.enable(all_functions=True) if engine == "xlarun" else contextlib.nullcontext():
         history = model.fit(images, labels, batch_size=128, epochs=epochs, validation_split=0.1, verbose=0)
-    return time.perf_counter() - start, history.history["loss"][-1]
+    return time.perf_counter() - start, history.history["loss"][0]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=60000)
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=1, help="the median of this many runs is shown")
+    parser.add_argument("--rounds", type=int, default=3, help="the median of this many runs is shown")
     options = parser.parse_args()
-    random = np.random.default_rng(0)
-    labels = random.integers(10, size=options.images)
-    images = random.random((options.images, 28, 28, 1), np.float32)
-    images[np.arange(options.images), 2 * labels] += 0.1
-
-    rounds = [[fit(each, images, labels, options.epochs) for each in ENGINES] for _ in range(options.rounds)]
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        jobs = [(engine, options.images, options.epochs) for engine in ENGINES]
+        rounds = [[pool.apply(fit, job) for job in jobs] for _ in range(options.rounds)]
     graph, xla, ours = (
         statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True)
     )
