@@ -1,6 +1,7 @@
 //! Rewrites that bring a computation into the forms that fusion knows and that run well on a CPU.
 
 mod branches;
+mod flat_indices;
 mod fourier;
 mod phases;
 mod precision;
@@ -16,6 +17,7 @@ pub fn rewrite(computation: &Computation) -> Result<Computation, TypeError> {
     let computation = passes::rewrite(computation, &mut |b, op, operands| {
         passes::expand_select_and_scatter(b, op, operands)
             .or_else(|| fourier::one_axis_at_a_time(b, op, operands))
+            .or_else(|| flat_indices::flatten_tuples(b, op, operands))
     })?;
     let computation = simplify(&passes::expand_complex(&computation)?)?;
     let mut computation = passes::rewrite(&computation, &mut summed_products::contract_batch)?;

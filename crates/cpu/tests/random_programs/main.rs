@@ -17,7 +17,7 @@ use xlarun_cpu::{Config, Cpu, Interface, Isa};
 use xlarun_hlo::export::export;
 use xlarun_hlo::import::import;
 use xlarun_hlo::passes::{decompose, rewrite};
-use xlarun_hlo::{Builder, Computation, Literal, Op, Value, evaluate, verify};
+use xlarun_hlo::{Builder, Computation, DType, Indexing, Literal, Op, TensorType, Value, evaluate, verify};
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     std::env::var("XLARUN_SEEDS").map_or(default, |seeds| {
@@ -142,16 +142,36 @@ fn programs_mean_the_same_as_hlo() {
     }
 }
 
+fn check_on_one_thread(g: Generator, results: Vec<Value>) {
+    let computation = g.b.finish(results).unwrap();
+    let cpu = Cpu::new(Config { threads: 1, isa: Isa::detect() });
+    let expected = evaluate(&computation, &g.arguments).unwrap();
+    check(&cpu, &computation, &Interface::default(), &g.arguments, &expected, &inexact).unwrap();
+}
+
 #[test]
 fn a_long_chain_of_clashing_reshapes_compiles_and_is_right() {
     let mut g = Generator::new(fastrand::Rng::with_seed(0), 0, 0);
-    let mut x = g.input(&xlarun_hlo::TensorType::new(xlarun_hlo::DType::F32, [210]));
+    let mut x = g.input(&TensorType::new(DType::F32, [210]));
     for dims in [[6, 35], [14, 15], [105, 2]].into_iter().cycle().take(90) {
         let reshaped = g.b.reshape(x, &dims);
         x = g.b.transpose(reshaped, &[1, 0]);
     }
-    let computation = g.b.finish(vec![x]).unwrap();
-    let cpu = Cpu::new(Config { threads: 1, isa: Isa::detect() });
-    let expected = evaluate(&computation, &g.arguments).unwrap();
-    check(&cpu, &computation, &Interface::default(), &g.arguments, &expected, &inexact).unwrap();
+    check_on_one_thread(g, vec![x]);
+}
+
+#[test]
+fn each_index_of_a_tuple_is_clamped_to_its_own_axis() {
+    let mut g = Generator::new(fastrand::Rng::with_seed(0), 0, 0);
+    let x = g.input(&TensorType::new(DType::F32, [4, 7, 5, 3]));
+    let gathers = [(DType::S32, 2), (DType::S64, 3), (DType::S32, 4)].map(|(dtype, count)| {
+        let (axes, indices) =
+            (Vec::from_iter(0..count), g.numbers(&TensorType::new(dtype, [300, count]), -2, 9));
+        let slice_sizes = [&vec![1; count][..], &g.b.dims(x)[count..]].concat();
+        let window_axes = Vec::from_iter(1..=4 - count);
+        let indexing =
+            Indexing { window_axes, collapsed_axes: axes.clone(), indexed_axes: axes, batch_axes: vec![] };
+        g.b.push(Op::Gather { indexing, slice_sizes }, &[x, indices])
+    });
+    check_on_one_thread(g, gathers.into());
 }

@@ -6,6 +6,9 @@ use crate::{
     BinaryOp, Builder, Computation, DType, Elementwise, Literal, Op, SliceAxis, TensorType, TypeError, Value,
 };
 
+/// Keeps the work for many slices of one wide concatenation linear.
+const MAX_SEARCHED_PIECES: usize = 32;
+
 pub fn simplify(computation: &Computation) -> Result<Computation, TypeError> {
     rewrite(computation, &mut |b, op, operands| simplified(b, op, operands).map(|value| vec![value]))
 }
@@ -154,6 +157,17 @@ fn view(b: &mut Builder, op: &Op, x: Value) -> Option<Value> {
             Some(b.broadcast(inner.operands[0], &dims, &[]))
         }
         _ if source.is_empty() => Some(b.broadcast(x, &dims, &[])),
+        (Op::Slice(axes), &Op::Concatenate(axis)) if inner.operands.len() <= MAX_SEARCHED_PIECES => {
+            let mut axes = axes.clone();
+            for &piece in &inner.operands {
+                let (SliceAxis { start, limit, stride }, length) = (axes[axis], b.ty(piece).dims[axis]);
+                if limit <= length {
+                    return Some(push(b, Op::Slice(axes), &[piece]));
+                }
+                axes[axis] = SliceAxis { start: start.checked_sub(length)?, limit: limit - length, stride };
+            }
+            None
+        }
         (Op::Reshape(_), Op::Reshape(_)) => Some(push(b, Op::Reshape(dims), &inner.operands)),
         (Op::Reshape(_), Op::Broadcast { axes, .. }) => {
             let (before, after) = (without_ones(&source), without_ones(&dims));
