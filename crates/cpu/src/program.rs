@@ -100,7 +100,7 @@ impl Program {
             run: Phase::new(run, layout.to_run, pool.count()),
             names,
             places: layout.places.values().copied().collect(),
-            constants,
+            constants: constants.preferably_huge(),
             prepared_bytes: layout.prepared_bytes,
         };
         Ok(Self::new(linked, pool))
@@ -138,7 +138,9 @@ impl Program {
         let (phase, prepared) = (&self.linked.prepare, Prepared(Pages::new(self.linked.prepared_bytes)?));
         let memory = Pages::new(phase.bytes)?;
         // SAFETY: these actions read only frozen parameters, and write no result.
-        unsafe { self.perform(phase, &memory, &prepared, arguments, &[], &()) }.map(|()| prepared)
+        unsafe { self.perform(phase, &memory, &prepared, arguments, &[], &()) }?;
+        // Asking sooner would slow the first call: a virtual machine tends to give its free huge pages back to the host.
+        Ok(Prepared(prepared.0.preferably_huge()))
     }
 
     /// Runs the program. Any number of threads may do so at once.
@@ -155,7 +157,8 @@ impl Program {
         host: &dyn Host,
     ) -> Result<(), Error> {
         let spare = self.spare.lock().take();
-        let memory = spare.map_or_else(|| Pages::new(self.linked.run.bytes), Ok)?;
+        let memory =
+            spare.map_or_else(|| Pages::new(self.linked.run.bytes).map(Pages::preferably_huge), Ok)?;
         let paced = self.pacing.as_ref().map(|pacing| (pacing, Instant::now()));
         // SAFETY: the caller vouches for the tensors.
         let outcome = unsafe { self.perform(&self.linked.run, &memory, prepared, arguments, results, host) };

@@ -35,7 +35,7 @@ pub fn small_steps(stages: &[Stage]) -> Option<usize> {
 }
 
 pub fn is_small_loop(condition: &[Stage], body: &[Stage], swaps: &[Swap]) -> bool {
-    small_steps(condition).and(small_steps(body)).is_some()
+    small_steps(condition).zip(small_steps(body)).is_some_and(|(tests, steps)| tests + steps <= MAX_STEPS)
         && swaps.iter().all(|swap| swap.bytes <= MAX_COPY_BYTES)
 }
 

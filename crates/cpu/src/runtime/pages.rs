@@ -7,7 +7,7 @@ use crate::Error;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Page-aligned memory, on huge pages if it is large and the system grants them.
+/// Page-aligned memory.
 pub struct Pages {
     mapping: Option<MmapRaw>,
     alignment: usize,
@@ -24,11 +24,16 @@ impl Pages {
             bytes.checked_next_multiple_of(alignment).and_then(|bytes| bytes.checked_add(alignment - 1));
         let mapping =
             padded.and_then(|padded| MmapMut::map_anon(padded).ok()).ok_or(Error::OutOfMemory(bytes))?;
-        if alignment == HUGE_PAGE {
+        Ok(Self { mapping: Some(mapping.into()), alignment, bytes })
+    }
+
+    /// Asks for huge pages, if this is large. The system merges in the background any pages that are in use already.
+    pub fn preferably_huge(self) -> Self {
+        if let Some(mapping) = self.mapping.as_ref().filter(|_| self.alignment == HUGE_PAGE) {
             // Only advice: the memory works without it.
             _ = mapping.advise(Advice::HugePage);
         }
-        Ok(Self { mapping: Some(mapping.into()), alignment, bytes })
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -60,6 +65,6 @@ impl<'de> Deserialize<'de> for Pages {
             // SAFETY: the pages are new, and this long.
             unsafe { pages.start().copy_from_nonoverlapping(contents.as_ptr(), contents.len()) };
         }
-        Ok(pages)
+        Ok(pages.preferably_huge())
     }
 }
