@@ -1,4 +1,4 @@
-"""Convolutional layers and their gradients, at sizes that take the faster algorithms. Whole numbers keep sums exact."""
+"""Convolutional layers and their gradients at sizes that take faster algorithms, on exact whole numbers."""
 
 import numpy as np
 import pytest
