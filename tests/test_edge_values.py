@@ -54,7 +54,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_value_is_eagers(name):
     function, *arguments = CASES[name]
-    check(function, *map(tf.constant, arguments), fallback="unset" in name)
+    check(function, *map(tf.constant, arguments))
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,23 @@ case(
 case(
     "SparseSegmentSum SparseSegmentMean", F32, lambda x: [x(3, 4), ints([2, 0]), ints([0, 0])], compiles=False
 )
+for places, size in (
+    ([[0, 1], [2, 0], [2, 2], [0, 1]], 3),
+    ([[0, 1], [3, 0], [2, 2], [0, 1]], 3),
+    ([[0, 0]] * 4, 2),
+):
+    for adjoints in ({}, {"adjoint_a": True}, {"adjoint_b": True}):
+        case(
+            "SparseTensorDenseMatMul",
+            FLOATS + COMPLEX + INDICES,
+            lambda x, places=places, size=size: [
+                ints(places, tf.int64),
+                x(4),
+                ints([size, size], tf.int64),
+                x(3, 3),
+            ],
+            **adjoints,
+        )
 case("NthElement", F32, block, 2, compiles=False)
 case("HistogramFixedWidth", F32, block, [-1.0, 1.0], 4, compiles=False)
 case("AsString", INDICES, block, compiles=False)

@@ -1,5 +1,6 @@
 """Elementwise ops, on special values."""
 
+import numpy as np
 import tensorflow as tf
 
 from sweep.table import BOOL, COMPLEX, F32, FLOATS, INDICES, INTEGERS, NUMBERS, REALS, WIDE, case
@@ -90,19 +91,23 @@ for to in (*INDICES, *FLOATS, tf.bool):
 for to in (tf.int32, tf.uint8, tf.int64):
     case("Bitcast", F32, lambda x: [x(3, 2)], type=to)
 
-case("FakeQuantWithMinMaxArgs", F32, lambda x: [x(19)], min=-1.0, max=2.0, compiles=False)
-case("FakeQuantWithMinMaxArgsGradient", F32, lambda x: [x(19), x(19)], min=-1.0, max=2.0, compiles=False)
-case("FakeQuantWithMinMaxVars", F32, lambda x: [x(19), x.between(-2, -1), x.between(1, 2)], compiles=False)
-case(
-    "FakeQuantWithMinMaxVarsGradient",
-    F32,
-    lambda x: [x(19), x(19), x.between(-2, -1), x.between(1, 2)],
-    compiles=False,
-)
-case(
-    "FakeQuantWithMinMaxVarsPerChannel",
-    F32,
-    lambda x: [x(5, 3), x.between(-2, -1, 3), x.between(1, 2, 3)],
-    compiles=False,
-)
+RANGES = [
+    (-1.0, 2.0),
+    (-6.0, 6.0),
+    (0.3, 0.9),
+    (-2.0, -0.5),
+    (0.0, 0.0),
+    (1.0, 1.0),
+    (2.0, -1.0),
+    (-np.inf, 1.0),
+]
+for grid in ({}, {"num_bits": 3, "narrow_range": True}, {"num_bits": 17}):
+    for suffix, make in (("", lambda x: [x.special()]), ("Gradient", lambda x: [x(19), x.special()])):
+        for ends in RANGES:
+            case(f"FakeQuantWithMinMaxArgs{suffix}", F32, make, min=ends[0], max=ends[1], **grid)
+            case(f"FakeQuantWithMinMaxVars{suffix}", F32, make, *ends, **grid)
+    ends = [list(side) for side in zip(*RANGES, strict=True)]
+    case("FakeQuantWithMinMaxVarsPerChannel", F32, lambda x: [x(2, 99, 8)], *ends, **grid)
+    case("FakeQuantWithMinMaxVarsPerChannelGradient", F32, lambda x: [x(2, 9, 8), x(2, 9, 8)], *ends, **grid)
+case("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", F32, lambda x: [x(5, 3), x(2), x(2)])
 case("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4", F32, lambda x: [x(19)], -1.0, 1.0)

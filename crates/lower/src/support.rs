@@ -28,6 +28,7 @@ pub fn is_ordered(node: &Node) -> bool {
                 | "InvertPermutation"
                 | "ReverseSequence"
                 | "SparseToDense"
+                | "SparseTensorDenseMatMul"
                 | "UnravelIndex"
                 | "MatrixInverse"
                 | "MatrixSolve"
@@ -64,7 +65,6 @@ pub fn objection(op: &str) -> Option<&'static str> {
             "it communicates with other devices"
         }
         "SymbolicGradient" | "ControlTrigger" | "DeviceIndex" => "it belongs to TensorFlow's executor",
-        _ if op.starts_with("FakeQuant") => "only TensorFlow's kernel rounds the range as eager does",
         _ if op.starts_with("TensorArray") || op.starts_with("Stack") => {
             "it is part of TensorFlow 1's control flow"
         }

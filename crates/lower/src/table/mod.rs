@@ -11,6 +11,7 @@ mod lists;
 mod matrices;
 mod normalise;
 mod piles;
+mod quantise;
 mod random;
 mod reductions;
 mod resize;
@@ -59,6 +60,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         factor::entry,
         resize::entry,
         normalise::entry,
+        quantise::entry,
         special::entry,
         validated::entry,
         irregular::entry,

@@ -1,10 +1,10 @@
-//! Scatters into tensors and variables, and segment reductions.
+//! Scatters into tensors and variables, segment reductions and sparse products.
 
 use xlarun_hlo::BinaryOp::{self, *};
 use xlarun_hlo::{Builder, DType, Expr, Indexing, Literal, Op, TensorType};
 
 use super::Entry::{self, *};
-use super::gather::{check_indices, index_vectors};
+use super::gather::{check_indices, index_vectors, take};
 use crate::call::{Call, size};
 use crate::frame::{Result, Stop, invalid};
 
@@ -47,6 +47,7 @@ pub fn entry(op: &str) -> Option<Entry> {
         "UnsortedSegmentSum" | "UnsortedSegmentProd" | "UnsortedSegmentMin" | "UnsortedSegmentMax" => {
             One(segments)
         }
+        "SparseTensorDenseMatMul" => One(sparse_product),
         _ => return None,
     })
 }
@@ -144,4 +145,35 @@ fn segments<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
         c.constant(if is_infinite { Literal::from_bits(dtype, identity.bits(0) - 1) } else { identity });
     let initial = initial.broadcast_to(&[&[count], &rest[..]].concat());
     scatter(initial, along(initial, ids, 0), ids.expand(ids.rank()), data, Some(op))
+}
+
+fn sparse_product<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
+    let ((indices, index_dims), (mut values, [count])) = (c.ranked(0)?, c.ranked(1)?);
+    let (mut dims, (mut dense, [_, _])) = (c.sizes(2)?, c.ranked(3)?);
+    let row_axis = usize::from(c.node.flag("adjoint_a"));
+    if row_axis == 1 {
+        dims.reverse();
+        values = values.conj();
+    }
+    if c.node.flag("adjoint_b") {
+        dense = dense.flip().conj();
+    }
+    let (&[rows, inner], &[dense_rows, columns]) = (&dims[..], &dense.dims()[..]) else {
+        return invalid("the sparse operand must be a matrix");
+    };
+    if index_dims != [count, 2] || inner != dense_rows {
+        return invalid(format!(
+            "{count} values at {} of a [{rows}, {inner}] matrix cannot multiply {}",
+            indices.ty(),
+            dense.ty()
+        ));
+    }
+    let zeros = values.widen().scalar(0.0).broadcast_to(&[rows, columns]);
+    if [count, rows, inner, columns].contains(&0) {
+        return Ok(zeros);
+    }
+    let [targets, sources] = [row_axis, 1 - row_axis].map(|axis| indices.at(1, axis));
+    check_indices(c, "the sparse operand's column", sources, 0, inner);
+    check_indices(c, "the sparse operand's row", targets, 0, rows);
+    add_along(zeros, targets, values.widen().expand(1) * take(dense, sources, 0, 0).widen(), 0)
 }
