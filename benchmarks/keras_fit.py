@@ -23,7 +23,7 @@ ENGINES = ("tf.function", "XLA", "xlarun")
 
 
 def fit(engine: str, count: int, epochs: int) -> tuple[float, float]:
-    """The seconds that `fit` takes, and the first epoch's loss. Later ones move by 3% with one rounding error."""
+    """The seconds that `fit` takes, and its first loss. Later ones move by 3% with one rounding error."""
     random = np.random.default_rng(0)
     labels = random.integers(10, size=count)
     images = random.random((count, 28, 28, 1), np.float32)
