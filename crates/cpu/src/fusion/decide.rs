@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use xlarun_hlo::{BinaryOp, Computation, DType, Elementwise, Instruction, Op, Value};
 
-use super::stacks::stacked_pieces;
+use super::stacks::{interleaved_pieces, stacked_pieces};
 use crate::plan::Level;
 use crate::schedule::op_cycles;
 
@@ -123,7 +123,10 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
         };
         let is_invariant = |reader: &Use| levels[value] < levels[instructions[reader.kernel].result()];
         let most_reads = readers.iter().map(|reader| reader.reads).max().unwrap_or(Reads::InStep);
-        let pieces = stacked_pieces(computation, instruction);
+        let stacked = stacked_pieces(computation, instruction);
+        let pieces = stacked
+            .map(|pieces| pieces.iter().map(|piece| piece.value).collect())
+            .or_else(|| interleaved_pieces(computation, instruction));
         let fuses = match (role, &readers[..]) {
             (Role::Free, _) => true,
             (Role::Compute, _) if linear.contains(value) && !readers.iter().any(is_too_large) => true,
@@ -170,7 +173,7 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
         }
         if let Some(pieces) = pieces.filter(|_| stored.contains(value)) {
             let together = Use { kernel: position, path: 0, reads: Reads::AtMostOnce, depth: 1 };
-            pieces.iter().for_each(|piece| uses[piece.value].push(together));
+            pieces.iter().for_each(|&piece| uses[piece].push(together));
             continue;
         }
         for (slot, &operand) in instruction.operands.iter().enumerate() {

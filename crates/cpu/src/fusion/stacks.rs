@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use xlarun_hlo::{Computation, Instruction, Op, Value};
 
 use super::Role;
+use crate::schedule::MAX_INTERLEAVED_ROWS;
 
 const MAX_PIECES: usize = 16;
 /// Pieces that lie in shorter runs than this fill too few lanes.
@@ -26,7 +27,17 @@ pub(super) fn stacked_pieces(computation: &Computation, instruction: &Instructio
     while let Some(finer) = divided(computation, &pieces) {
         pieces = finer;
     }
-    (pieces.len() > 1 && have_common_part(computation, &pieces)).then_some(pieces)
+    (pieces.len() > 1 && have_common_part(computation, pieces.iter().map(|piece| piece.value)))
+        .then_some(pieces)
+}
+
+/// The pieces of `instruction`, if they have common parts and are the few places along a last axis. A register block
+/// spans such an axis, so they share those parts in a nest with one store.
+pub(super) fn interleaved_pieces(computation: &Computation, instruction: &Instruction) -> Option<Vec<Value>> {
+    let Instruction { op: Op::Concatenate(axis), operands, .. } = instruction else { return None };
+    let is_one_place = |&piece: &Value| computation.ty(piece).dims[*axis..].iter().all(|&dim| dim == 1);
+    let fits = operands.len() <= MAX_INTERLEAVED_ROWS && operands.iter().all(is_one_place);
+    (fits && have_common_part(computation, operands.iter().copied())).then(|| operands.clone())
 }
 
 /// The operands of `pieces`, if those are all concatenations into few enough runs of one shape.
@@ -53,10 +64,10 @@ fn divided(computation: &Computation, pieces: &[Piece]) -> Option<Vec<Piece>> {
     Some(finer)
 }
 
-fn have_common_part(computation: &Computation, pieces: &[Piece]) -> bool {
+fn have_common_part(computation: &Computation, pieces: impl Iterator<Item = Value>) -> bool {
     let mut finders = FxHashMap::default();
-    pieces.iter().enumerate().any(|(finder, piece)| {
-        let (mut queue, mut next) = (vec![piece.value], 0);
+    pieces.enumerate().any(|(finder, piece)| {
+        let (mut queue, mut next) = (vec![piece], 0);
         while let Some(&value) = queue.get(next).filter(|_| next < MAX_SEARCHED) {
             let Instruction { op, operands, .. } = computation.definition(value);
             next += 1;

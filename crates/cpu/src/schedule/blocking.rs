@@ -18,7 +18,7 @@ const MERGE: f64 = 2.0;
 const MAX_MERGED_LENGTH: usize = 12;
 const MAX_VECTORS: usize = 8;
 const MAX_ROWS: usize = 14;
-const MAX_INTERLEAVED_ROWS: usize = 6;
+pub const MAX_INTERLEAVED_ROWS: usize = 6;
 /// Rows that are a multiple of this many bytes apart compete for one set of the first-level cache.
 const CACHE_WAY: usize = 4096;
 const CACHE_WAYS: usize = 8;

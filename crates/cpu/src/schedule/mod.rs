@@ -9,6 +9,7 @@ mod splitting;
 use crate::machine::Machine;
 use crate::nest::{BufferId, Element, Nest, NodeId, Reindexer, Var};
 
+pub use blocking::MAX_INTERLEAVED_ROWS;
 pub use cost::op_cycles;
 pub use splitting::Chunks;
 
