@@ -138,14 +138,14 @@ def seconds(program: Callable[[], None], is_enabled: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the programs whose names contain one of these")
-    parser.add_argument("--rounds", type=int, default=5, help="the best of this many runs is shown")
+    parser.add_argument("--rounds", type=int, default=15, help="medians of this many pairs of runs are shown")
     options = parser.parse_args()
     print(f"{'seconds':36}{'without':>10}{'with':>10}{'ratio':>10}")
     for program in PROGRAMS:
         if any(part in program.__name__ for part in options.names or [""]):
-            rounds = [[seconds(program, on) for on in (False, True)] for _ in range(options.rounds)]
-            plain, enabled = np.min(rounds, axis=0)
-            print(f"{program.__name__:36}{plain:10.3f}{enabled:10.3f}{enabled / plain:10.2f}")
+            pairs = np.array([[seconds(program, on) for on in (False, True)] for _ in range(options.rounds)])
+            (plain, enabled), ratio = np.median(pairs, axis=0), np.median(pairs[:, 1] / pairs[:, 0])
+            print(f"{program.__name__:36}{plain:10.3f}{enabled:10.3f}{ratio:10.2f}")
 
 
 if __name__ == "__main__":
