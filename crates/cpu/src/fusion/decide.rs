@@ -68,6 +68,8 @@ enum Reads {
     /// Exactly once, outside any reduction, and with the last axis still last.
     InStep,
     AtMostOnce,
+    /// By windows that overlap a little.
+    AFewTimes,
     Repeatedly,
     /// In the inner loop of a matrix product, which has no time for bounds checks.
     ByProduct,
@@ -149,7 +151,7 @@ pub fn stored_values(computation: &Computation, levels: &SecondaryMap<Value, Lev
             (Role::Compute, [only]) if most_reads <= Reads::AtMostOnce && !is_invariant(only) => true,
             (Role::Compute, _) => recipes[value].is_some_and(|recipe| {
                 let is_hoistable = recipe.source.is_some() && readers.iter().any(is_invariant);
-                computation.ty(value).elements() == 1 || (most_reads <= Reads::AtMostOnce && !is_hoistable)
+                computation.ty(value).elements() == 1 || (most_reads <= Reads::AFewTimes && !is_hoistable)
             }),
             (Role::Reduction, [only]) => {
                 let is_alone = instruction.results().len() == 1 && !has_reduction[only.kernel];
@@ -246,7 +248,13 @@ fn operand_reads(computation: &Computation, instruction: &Instruction, slot: usi
                 Reads::ByProduct
             }
         }
-        Op::ReduceWindow { window, .. } => once_if(window.iter().all(|axis| axis.size <= axis.stride)),
+        Op::ReduceWindow { window, .. } => {
+            match window.iter().map(|axis| axis.size.div_ceil(axis.stride)).fold(1, usize::saturating_mul) {
+                0 | 1 => Reads::AtMostOnce,
+                2..=4 => Reads::AFewTimes,
+                _ => Reads::Repeatedly,
+            }
+        }
         _ => Reads::AtMostOnce,
     }
 }
