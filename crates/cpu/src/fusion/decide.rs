@@ -3,77 +3,20 @@
 use std::hash::BuildHasher;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
-use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
-use xlarun_hlo::{BinaryOp, Computation, DType, Elementwise, Instruction, Op, Value};
+use xlarun_hlo::{Computation, Instruction, Op, Value};
 
+use super::cheap::{cheap_recipes, linear_values};
+use super::reads::{Reads, Role, operand_reads};
 use super::stacks::{interleaved_pieces, stacked_pieces};
 use crate::plan::Level;
-use crate::schedule::op_cycles;
 
 /// Bounds on one kernel, which keep its code small and every walk over it shallow.
 const MAX_DEPTH: usize = 96;
 const MAX_INSTRUCTIONS: usize = 256;
-/// The most cycles a vector that a value may cost and still be computed by each kernel that reads it.
-const MAX_REPEATED_CYCLES: f64 = 2.5;
 /// A wider concatenation is stored, so that each of its pieces gets a loop of its own.
 const MAX_FUSED_PIECES: usize = 4;
-
-/// A depthwise convolution with more taps reads a padded copy, rather than test each tap.
-const MAX_TESTED_TAPS: usize = 49;
-/// So does one with so few features that its vectors run along the image.
-const INTERLEAVED_FEATURES: std::ops::RangeInclusive<usize> = 2..=4;
-
-/// What an instruction is to a kernel.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Costs nothing and reads nothing.
-    Free,
-    /// Only changes the index of a read.
-    View,
-    Compute,
-    /// Needs reduction loops, of which a kernel has one set.
-    Reduction,
-    /// Overwrites part of a copy of its first operands.
-    Update,
-    /// Not a nest: its operands and results are whole buffers.
-    Opaque,
-}
-
-impl Role {
-    pub fn of(op: &Op) -> Self {
-        match op {
-            Op::Constant(literal) if literal.ty.elements() == 1 && !literal.ty.dtype.is_complex() => {
-                Self::Free
-            }
-            Op::Iota { .. } => Self::Free,
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast { .. } | Op::Slice(_) | Op::Reverse(_) => {
-                Self::View
-            }
-            Op::Pad(_) | Op::DynamicSlice(_) => Self::View,
-            Op::Elementwise(_) | Op::Concatenate(_) | Op::Gather { .. } => Self::Compute,
-            Op::Dot(_) | Op::Convolution { .. } | Op::Reduce { .. } | Op::ReduceWindow { .. } => {
-                Self::Reduction
-            }
-            Op::DynamicUpdateSlice | Op::Scatter { .. } => Self::Update,
-            _ => Self::Opaque,
-        }
-    }
-}
-
-/// How often a kernel reads each element of a value, from least to most demanding.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reads {
-    /// Exactly once, outside any reduction, and with the last axis still last.
-    InStep,
-    AtMostOnce,
-    /// By windows that overlap a little.
-    AFewTimes,
-    Repeatedly,
-    /// In the inner loop of a matrix product, which has no time for bounds checks.
-    ByProduct,
-}
 
 /// One way in which one kernel reads a value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,14 +27,6 @@ struct Use {
     path: u64,
     reads: Reads,
     depth: usize,
-}
-
-/// What computing a value again would take.
-#[derive(Clone, Copy, Default)]
-struct Recipe {
-    cycles: f64,
-    /// The one value of the same size that it is made from, if any.
-    source: Option<Value>,
 }
 
 /// The values that are stored, given the outermost level at which each could be computed.
@@ -205,130 +140,4 @@ fn is_transposed_dot(computation: &Computation, instruction: &Instruction) -> bo
     matches!(instruction.op, Op::Transpose(_))
         && matches!(computation.definition(instruction.operands[0]).op, Op::Dot(_))
         && operand_reads(computation, instruction, 0) == Reads::InStep
-}
-
-/// How `instruction` reads one of its operands.
-fn operand_reads(computation: &Computation, instruction: &Instruction, slot: usize) -> Reads {
-    let (operand, result) =
-        (computation.ty(instruction.operands[slot]), computation.ty(instruction.result()));
-    let last_dim = |dims: &[usize]| dims.iter().copied().rfind(|&dim| dim != 1).unwrap_or(1);
-    let once_if = |condition| if condition { Reads::AtMostOnce } else { Reads::Repeatedly };
-    match &instruction.op {
-        Op::Elementwise(_) => Reads::InStep,
-        Op::Reshape(_) if last_dim(&operand.dims) == last_dim(&result.dims) => Reads::InStep,
-        Op::Reshape(_)
-            if num_integer::gcd(last_dim(&operand.dims), last_dim(&result.dims)).is_multiple_of(32) =>
-        {
-            Reads::InStep
-        }
-        Op::Transpose(permutation)
-            if permutation.last() == Some(&(operand.rank() - 1)) && operand.dims.last() > Some(&1) =>
-        {
-            Reads::InStep
-        }
-        Op::Broadcast { .. } if operand.elements() == result.elements() => Reads::AtMostOnce,
-        Op::Broadcast { .. } => Reads::Repeatedly,
-        Op::DynamicUpdateSlice if slot == 1 => Reads::InStep,
-        Op::Pad(_) | Op::DynamicSlice(_) | Op::DynamicUpdateSlice => {
-            once_if(slot == 0 || result.elements() == 1)
-        }
-        Op::Gather { .. } => once_if(slot == 1 || result.elements() <= operand.elements()),
-        Op::Dot(axes) => {
-            let other = computation.ty(instruction.operands[1 - slot]);
-            let is_shared = axes.free(1 - slot, other.rank()).iter().any(|&axis| other.dims[axis] > 1);
-            if is_shared { Reads::ByProduct } else { Reads::AtMostOnce }
-        }
-        Op::Convolution { feature_groups, batch_groups, window } => {
-            let features = result.dims[result.rank() - 1];
-            let is_depthwise =
-                feature_groups * batch_groups == features && !INTERLEAVED_FEATURES.contains(&features);
-            if is_depthwise && window.iter().map(|axis| axis.size).product::<usize>() <= MAX_TESTED_TAPS {
-                Reads::Repeatedly
-            } else {
-                Reads::ByProduct
-            }
-        }
-        Op::ReduceWindow { window, .. } => {
-            match window.iter().map(|axis| axis.size.div_ceil(axis.stride)).fold(1, usize::saturating_mul) {
-                0 | 1 => Reads::AtMostOnce,
-                2..=4 => Reads::AFewTimes,
-                _ => Reads::Repeatedly,
-            }
-        }
-        _ => Reads::AtMostOnce,
-    }
-}
-
-/// The integers that are sums of multiples of their own indices, and so cost a kernel nothing to compute.
-fn linear_values(computation: &Computation) -> EntitySet<Value> {
-    let mut linear = EntitySet::new();
-    for instruction in computation.instructions() {
-        let keeps_linear = match instruction.op {
-            Op::Elementwise(Elementwise::Binary(BinaryOp::Multiply)) => {
-                instruction.operands.iter().any(|&x| computation.splat(x).is_some())
-            }
-            Op::Elementwise(
-                Elementwise::Binary(BinaryOp::Add | BinaryOp::Subtract) | Elementwise::Convert(_),
-            ) => true,
-            Op::Reshape(_) | Op::Broadcast { .. } | Op::Transpose(_) | Op::Slice(_) => true,
-            ref op => Role::of(op) == Role::Free,
-        };
-        let is_index = || matches!(computation.ty(instruction.result()).dtype, DType::S32 | DType::S64);
-        if keeps_linear && is_index() && instruction.operands.iter().all(|&operand| linear.contains(operand))
-        {
-            linear.insert(instruction.result());
-        }
-    }
-    linear
-}
-
-/// A recipe for each value that is no dearer to compute again than to store and load.
-fn cheap_recipes(computation: &Computation) -> SecondaryMap<Value, Option<Recipe>> {
-    let mut users = SecondaryMap::<Value, usize>::new();
-    computation
-        .instructions()
-        .iter()
-        .flat_map(|user| &user.operands)
-        .for_each(|&operand| users[operand] += 1);
-    let mut recipes = SecondaryMap::<Value, Option<Recipe>>::new();
-    for instruction in computation.instructions() {
-        let of_operand = |operand: Value| {
-            let is_stored_anyway =
-                users[operand] > 1 || Role::of(&computation.definition(operand).op) == Role::Opaque;
-            let loaded = Recipe { cycles: 0.0, source: Some(operand) };
-            recipes[operand].or(is_stored_anyway.then_some(loaded))
-        };
-        recipes[instruction.result()] = match &instruction.op {
-            op if Role::of(op) == Role::Free => Some(Recipe::default()),
-            Op::Broadcast { .. } => Some(Recipe::default()),
-            Op::Reshape(_) | Op::Slice(_) | Op::Reverse(_) => of_operand(instruction.operands[0]),
-            // A roll or a mirror pad: pieces of one value, which are no dearer to read where they are.
-            Op::Concatenate(_) => {
-                let mut pieces = instruction
-                    .operands
-                    .iter()
-                    .map(|&piece| of_operand(piece).filter(|part| part.cycles == 0.0)?.source);
-                pieces
-                    .all_equal_value()
-                    .ok()
-                    .flatten()
-                    .map(|source| Recipe { cycles: 0.5, source: Some(source) })
-            }
-            Op::Elementwise(op) => {
-                let own = op_cycles(*op, computation.ty(instruction.operands[0]).dtype);
-                instruction.operands.iter().try_fold(
-                    Recipe { cycles: own, source: None },
-                    |total, &operand| {
-                        let part = of_operand(operand)?;
-                        let cycles = total.cycles + part.cycles;
-                        let one_source = total.source.zip(part.source).is_none_or(|(a, b)| a == b);
-                        (one_source && cycles <= MAX_REPEATED_CYCLES)
-                            .then_some(Recipe { cycles, source: total.source.or(part.source) })
-                    },
-                )
-            }
-            _ => continue,
-        };
-    }
-    recipes
 }
