@@ -95,3 +95,22 @@ fn only_the_step_that_is_read_is_computed() {
 fn a_tensor_that_is_nearly_all_read_stays_whole() {
     assert!(cropped("(start=1 limit=10 stride=1)", "").contains("Exp:f32[4,10,7]"));
 }
+
+/// The second element of a tensor that has had `count` pieces appended, one at a time.
+fn slice_of_appended(count: usize) -> String {
+    let appends = (0..count).map(|at| format!("%x{} = Concatenate(%x{at}, %more) axis=0\n", at + 1));
+    let text = format!(
+        "%x0 = Parameter() index=0 ty=f32[2]
+        %more = Parameter() index=1 ty=f32[3]
+        {}%part = Slice(%x{count}) axes=[(start=1 limit=2 stride=1)]
+        return(%part)",
+        appends.collect::<String>()
+    );
+    ops_after(simplify, &text)
+}
+
+#[test]
+fn a_slice_looks_through_a_few_concatenations_but_not_down_a_long_chain() {
+    assert_eq!(slice_of_appended(3), "Slice:f32[1]");
+    assert_eq!(slice_of_appended(20_000).matches("Concatenate").count(), 20_000);
+}

@@ -3,10 +3,11 @@
 
 use super::rewrite;
 use crate::{
-    BinaryOp, Builder, Computation, DType, Elementwise, Literal, Op, SliceAxis, TensorType, TypeError, Value,
+    BinaryOp, Builder, Computation, DType, Elementwise, Instruction, Literal, Op, SliceAxis, TensorType,
+    TypeError, Value,
 };
 
-/// Keeps the work for many slices of one wide concatenation linear.
+/// Keeps the work for many slices of one wide or deeply nested concatenation linear.
 const MAX_SEARCHED_PIECES: usize = 32;
 
 pub fn simplify(computation: &Computation) -> Result<Computation, TypeError> {
@@ -138,6 +139,25 @@ fn mask_before_padding(b: &mut Builder, op: Elementwise, operands: &[Value]) -> 
     Some(b.pad(masked, zero, &padding))
 }
 
+/// The piece of nested concatenations that holds all of a slice of `whole`, and the slice that takes it from there.
+fn innermost_piece(b: &Builder, whole: Value, axes: &[SliceAxis]) -> Option<(Value, Vec<SliceAxis>)> {
+    let (mut holder, mut axes, mut budget) = (whole, axes.to_vec(), MAX_SEARCHED_PIECES);
+    while let Instruction { op: Op::Concatenate(axis), operands, .. } = b.definition(holder) {
+        budget = budget.checked_sub(operands.len())?;
+        let (SliceAxis { start, limit, stride }, mut end) = (axes[*axis], 0);
+        let mut places = operands.iter().map(|&piece| {
+            let first = end;
+            end += b.ty(piece).dims[*axis];
+            (piece, first, end)
+        });
+        let Some((piece, first, _)) = places.find(|&(_, first, end)| first <= start && limit <= end) else {
+            break;
+        };
+        (holder, axes[*axis]) = (piece, SliceAxis { start: start - first, limit: limit - first, stride });
+    }
+    (holder != whole).then_some((holder, axes))
+}
+
 fn view(b: &mut Builder, op: &Op, x: Value) -> Option<Value> {
     let (source, inner) = (b.dims(x), b.definition(x).clone());
     let dims = crate::infer(op, &[b.ty(x)]).ok()?.remove(0).dims;
@@ -157,16 +177,8 @@ fn view(b: &mut Builder, op: &Op, x: Value) -> Option<Value> {
             Some(b.broadcast(inner.operands[0], &dims, &[]))
         }
         _ if source.is_empty() => Some(b.broadcast(x, &dims, &[])),
-        (Op::Slice(axes), &Op::Concatenate(axis)) if inner.operands.len() <= MAX_SEARCHED_PIECES => {
-            let mut axes = axes.clone();
-            for &piece in &inner.operands {
-                let (SliceAxis { start, limit, stride }, length) = (axes[axis], b.ty(piece).dims[axis]);
-                if limit <= length {
-                    return Some(push(b, Op::Slice(axes), &[piece]));
-                }
-                axes[axis] = SliceAxis { start: start.checked_sub(length)?, limit: limit - length, stride };
-            }
-            None
+        (Op::Slice(axes), Op::Concatenate(_)) if let Some((piece, axes)) = innermost_piece(b, x, axes) => {
+            Some(push(b, Op::Slice(axes), &[piece]))
         }
         (Op::Reshape(_), Op::Reshape(_)) => Some(push(b, Op::Reshape(dims), &inner.operands)),
         (Op::Reshape(_), Op::Broadcast { axes, .. }) => {
