@@ -1,6 +1,7 @@
 """`enable(all_functions=True)` changes nothing but the time."""
 
 import gc
+import sys
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -217,6 +218,17 @@ def test_threads_share_a_function():
     with xlarun.enable(all_functions=True), ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda turn: int(function(tf.constant([turn, turn]))[0]), range(300)))
     assert results == [2 * turn + 1 for turn in range(300)]
+
+
+def test_threads_may_end_a_lap_at_once():
+    race, interval = _race.Race(_race.Budget(), trial_seconds=1e9), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: [race.record(1.0) for _ in range(50_000)], range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert race.tensorflow_seconds == 1.0
 
 
 def test_keras_with_callbacks_and_validation():

@@ -1,6 +1,7 @@
 """Decides, from the times of its calls, whether a function runs on TensorFlow or on xlarun."""
 
 import math
+import threading
 import time
 
 # Compiles and slower calls may cost this share of the time that passes.
@@ -43,7 +44,7 @@ class Race:
         self.tensorflow_seconds = 0.0
         """The mean of a call, in its latest lap."""
         self.xlarun_seconds: float | None = None
-        self._budget = budget
+        self._budget, self._lock = budget, threading.Lock()
         self._trial_seconds = trial_seconds
         """What the next move to xlarun is expected to cost."""
         self._wait = _FIRST_LAP_ON_TENSORFLOW
@@ -61,14 +62,19 @@ class Race:
 
     def may_spend(self, seconds: float) -> bool:
         """Whether xlarun has earned that much time. If not, the race goes back to TensorFlow until it has."""
-        if self._has_earned(seconds):
-            return True
-        self._trial_seconds = seconds
-        self._switch(False, self._wait)
-        return False
+        with self._lock:
+            if self._has_earned(seconds):
+                return True
+            self._trial_seconds = seconds
+            self._switch(False, self._wait)
+            return False
 
     def record(self, seconds: float) -> None:
-        """Notes a call."""
+        """Notes a call, from any thread."""
+        with self._lock:
+            self._record(seconds)
+
+    def _record(self, seconds: float) -> None:
         if not self._is_warm:
             self._is_warm = True
             if self.is_on_xlarun:
