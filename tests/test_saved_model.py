@@ -165,6 +165,25 @@ def test_the_converter_keeps_what_a_server_reads(tmp_path):
     assert (new.method_name, list(new.defaults), counted.runs) == ("regress", ["In/X"], 1)
 
 
+@pytest.mark.parametrize("keys", [("a", "b"), ("input:0", "my input"), ("X", "x")])
+def test_the_converter_keeps_any_key_and_a_sparse_input(tmp_path, keys):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        dense, sparse = v1.placeholder(tf.float32, [2, 1]), v1.sparse_placeholder(tf.float32, [None, 2])
+        inputs, y = (
+            dict(zip(keys, [dense, sparse], strict=True)),
+            tf.sparse.sparse_dense_matmul(sparse, dense),
+        )
+        v1.saved_model.simple_save(session, str(tmp_path / "old"), inputs, {"y:0": y})
+    convert(tmp_path / "old", tmp_path / "new")
+    with tf.Graph().as_default(), v1.Session() as session, Counted() as counted:
+        new = v1.saved_model.load(session, ["serve"], str(tmp_path / "new")).signature_def["serving_default"]
+        dense, sparse = (v1.saved_model.get_tensor_from_tensor_info(new.inputs[key]) for key in keys)
+        feeds = {dense: [[2.0], [3.0]], sparse: v1.SparseTensorValue([[0, 1]], [5.0], [1, 2])}
+        assert session.run(new.outputs["y:0"].name, feeds) == [[15.0]]
+    assert (set(new.inputs), counted.runs) == (set(keys), 1)
+
+
 def test_the_converter_writes_nothing_in_the_original(tmp_path):
     model = Model(tf.function)
     tf.saved_model.save(model, str(tmp_path), model.predict)

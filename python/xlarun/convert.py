@@ -1,9 +1,12 @@
 """Copies a SavedModel with its signatures under the op pair: `python -m xlarun.convert OLD NEW`."""
 
 import argparse
+import copy
 import os
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +54,34 @@ def convert(source: str | Path, destination: str | Path, mode: str = "strict") -
         os.rename(f"{scratch}/model", destination)
 
 
+def _tensors(definition: Any) -> Iterator[tuple[str, Any, str]]:
+    """For each tensor that is fed: its key once loaded, and the message and the field that name it."""
+    for key, info in definition.inputs.items():
+        if info.HasField("coo_sparse"):
+            for part in ("indices", "values", "dense_shape"):
+                yield f"{key}_{part}", info.coo_sparse, f"{part}_tensor_name"
+        elif info.HasField("composite_tensor"):
+            for index, component in enumerate(info.composite_tensor.components):
+                yield f"{key}_component_{index}", component, "name"
+        else:
+            yield key, info, "name"
+
+
+def _saved_names(definition: Any) -> dict[str, str]:
+    """The name to save each key under. TensorFlow 2 takes only those that can name ops, in any case."""
+    keys = sorted(key for key, _, _ in _tensors(definition))
+    usable = {key.lower() for key in keys if re.fullmatch(r"[A-Za-z0-9.][\w./-]*(?<!/)", key, re.ASCII)}
+    return {key: key if len(usable) == len(keys) else f"input_{index}" for index, key in enumerate(keys)}
+
+
 def _compiled(signature: Any, definition: Any, mode: str) -> Any:
     """An input is saved under the name of its spec, which for TensorFlow 1 is not its key."""
-    specs = {
-        key: tf.TensorSpec.from_spec(spec, key) if key in definition.inputs else spec
-        for key, spec in signature.structured_input_signature[1].items()
-    }
-    call = tf.autograph.experimental.do_not_convert(lambda **inputs: signature(**inputs))
-    return jit(call, mode=mode).get_concrete_function(**specs)
+    specs, names = signature.structured_input_signature[1], _saved_names(definition)
+    named = [tf.TensorSpec.from_spec(spec, names.get(key, spec.name)) for key, spec in specs.items()]
+    call = tf.autograph.experimental.do_not_convert(
+        lambda *inputs: signature(**dict(zip(specs, inputs, strict=True)))
+    )
+    return jit(call, mode=mode).get_concrete_function(*named)
 
 
 def _describe_as(original: Any, folder: Path) -> None:
@@ -67,8 +90,13 @@ def _describe_as(original: Any, folder: Path) -> None:
     [graph] = saved.meta_graphs
     graph.meta_info_def.tags[:] = original.meta_info_def.tags
     for name in set(graph.signature_def) & set(original.signature_def):
-        graph.signature_def[name].method_name = original.signature_def[name].method_name
-        graph.signature_def[name].defaults.MergeFrom(original.signature_def[name].defaults)
+        new, restored = graph.signature_def[name], copy.deepcopy(original.signature_def[name])
+        names = _saved_names(restored)
+        for key, message, field in _tensors(restored):
+            setattr(message, field, new.inputs[names[key]].name)
+        restored.ClearField("outputs")
+        restored.outputs.MergeFrom(new.outputs)
+        new.CopyFrom(restored)
     (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
     fingerprinting_utils.write_fingerprint(str(folder))
 
@@ -81,7 +109,7 @@ def main() -> None:
     parser.add_argument("--mode", choices=["strict", "lazy", "async"], default="strict")
     try:
         convert(**vars(parser.parse_args()))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, tf.errors.OpError) as error:
         parser.exit(1, f"{error}\n")
 
 
