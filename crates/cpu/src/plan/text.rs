@@ -39,9 +39,13 @@ impl Plan {
                 Sharing::IfFaster => "in parallel if that is faster",
                 Sharing::Always => "in parallel",
             };
+            let runs = match pipeline.strand {
+                1 => String::new(),
+                strand => format!(", in runs of {strand},"),
+            };
             writeln!(
                 f,
-                "{indent}pipeline of {} units in {} tiles {threads}:",
+                "{indent}pipeline of {} units in {} tiles{runs} {threads}:",
                 pipeline.units,
                 pipeline.tiles()
             )?;

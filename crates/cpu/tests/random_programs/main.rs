@@ -5,6 +5,7 @@
 mod control;
 mod generator;
 mod guarded;
+mod long_sums;
 mod ops;
 mod routines;
 mod single_ops;
