@@ -25,13 +25,16 @@ def check(layer, x, weights):
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(36))
 def test_any_border_and_any_part_of_the_output_match_eager(seed):
     random = np.random.default_rng(seed)
-    batch, height, width = random.choice([1, 3, 16, 37]), *random.integers(7, 22, 2)
+    batch, height, width = random.choice([1, 3, 16, 37]), *random.integers(10, 22, 2)
     if seed % 5 == 0:
         batch, width = 1, random.integers(180, 270)
     inputs, outputs = random.choice([32, 33, 48, 64], 2)
+    taps = 3, 3
+    if seed % 3 == 0:
+        taps, inputs, outputs = random.integers(1, 8, 2), inputs + 64, outputs + 64
     border, padding = random.integers(4, size=(2, 2)) * random.integers(2), random.choice(["SAME", "VALID"])
     top, left, step = random.integers(4), random.integers(4), random.integers(1, 3)
     ending = [
@@ -49,7 +52,7 @@ def test_any_border_and_any_part_of_the_output_match_eager(seed):
     check(
         layer,
         whole_numbers(random, batch, height, width, inputs),
-        whole_numbers(random, 3, 3, inputs, outputs),
+        whole_numbers(random, *taps, inputs, outputs),
     )
 
 

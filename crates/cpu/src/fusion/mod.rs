@@ -11,4 +11,5 @@ mod stores;
 pub use decide::stored_values;
 pub use index_maps::{Fuser, Placed};
 pub use reads::Role;
+pub use stacks::MAX_PIECES;
 pub use stores::Fused;

@@ -7,7 +7,8 @@ use xlarun_hlo::{Computation, Instruction, Op, Value};
 use super::Role;
 use crate::schedule::MAX_INTERLEAVED_ROWS;
 
-const MAX_PIECES: usize = 16;
+/// The most pieces that one nest stores.
+pub const MAX_PIECES: usize = 49;
 /// Pieces that lie in shorter runs than this fill too few lanes.
 const MIN_RUN: usize = 8;
 /// How many values of each piece are searched for a common one.

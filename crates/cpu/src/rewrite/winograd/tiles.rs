@@ -1,15 +1,17 @@
-//! How the output is cut into tiles of 2x2 pixels.
+//! How the output is cut into tiles.
 
 use std::ops::{Range, RangeInclusive};
 
 use xlarun_hlo::{Builder, Padding, Value};
 
+use super::algorithm::Algorithm;
+
 /// The lengths that a row which is too long is cut into.
 const RUNS: RangeInclusive<usize> = 10..=15;
 
-/// An axis of the output, in tiles of two pixels.
-#[derive(Clone, Copy)]
+/// An axis of the output, in tiles.
 pub(super) struct Axis {
+    pub algorithm: Algorithm,
     /// The tiles that are computed. All others meet only padding.
     pub start: usize,
     pub count: usize,
@@ -23,13 +25,21 @@ pub(super) struct Axis {
 
 impl Axis {
     /// For an output of `length` pixels, of which only `live` meet more than padding.
-    pub fn new(length: usize, live: Range<i64>, lead: i64, longest_run: usize) -> Self {
+    pub fn new(algorithm: Algorithm, length: usize, live: Range<i64>, lead: i64, longest_run: usize) -> Self {
+        let pixels = algorithm.pixels();
         let (start, needed) =
-            (live.start as usize / 2, ((live.end - live.start).max(1) as usize).div_ceil(2));
+            (live.start as usize / pixels, ((live.end - live.start).max(1) as usize).div_ceil(pixels));
         let runs = RUNS.rev().filter(|_| needed > longest_run.max(*RUNS.end()));
         let run = runs.min_by_key(|&run| needed.next_multiple_of(run)).unwrap_or(needed);
         let count = needed.next_multiple_of(run);
-        Self { start, count, run, length: length.div_ceil(2).max(start + count), lead: lead - live.start }
+        Self {
+            algorithm,
+            start,
+            count,
+            run,
+            length: length.div_ceil(pixels).max(start + count),
+            lead: lead - live.start,
+        }
     }
 }
 
