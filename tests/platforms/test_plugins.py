@@ -143,3 +143,16 @@ def test_the_ops_and_xla_compile_take_a_platform(plugin):
     )
     assert compiled and xlarun.ops.xla_run([x], key, [tf.float32])[0].numpy().tolist() == [1, 4]
     assert xlarun.xla.compile(tf.square, [x], platform=plugin)[0].numpy().tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("end", [1.0, 3.0, 6.0, 7.3])
+def test_a_symmetric_range_is_quantised_to_eagers_levels(plugin, end):
+    def quantise(x, high):
+        return (
+            tf.quantization.fake_quant_with_min_max_args(x, -end, end),
+            tf.quantization.fake_quant_with_min_max_vars(x, -high, high),
+        )
+
+    x, high = tf.constant([-10.0, 10.0]), tf.constant(end)
+    got = xlarun.jit(quantise, platform=plugin, fallback=False)(x, high)
+    np.testing.assert_allclose(got, quantise(x, high), rtol=1e-6)

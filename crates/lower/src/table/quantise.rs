@@ -54,12 +54,18 @@ impl<'a> Grid<'a> {
             min.scalar(u8::from(c.node.flag("narrow_range")).into()),
             min.scalar(f64::from((1 << bits) - 1)),
         );
-        let (step, inverse_step) = ((max - min) / (last - first), (last - first) / (max - min));
-        let zero = first - min / step;
+        let (step, inverse_step) = (quotient(max - min, last - first), quotient(last - first, max - min));
+        let zero = first - quotient(min, step);
         let zero = zero.max(first).min(last).unary(UnaryOp::RoundAwayFromZero).except(zero.is_nan(), 0.0);
         let is_unset = min.eq(0.0) & max.eq(0.0);
         Ok(Self { low: (first - zero) * step, high: (last - zero) * step, step, inverse_step, is_unset })
     }
+}
+
+/// Rounds as `f32` division does, even on a plugin that multiplies by a reciprocal instead. In a symmetric range
+/// zero is halfway between two levels, so the last bit decides where the whole grid lies.
+fn quotient<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    (x.convert(DType::F64) / y.convert(DType::F64)).convert(DType::F32)
 }
 
 fn quantise<'a>(c: &mut Call<'a, '_>) -> Result<Expr<'a>> {
