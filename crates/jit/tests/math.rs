@@ -180,8 +180,8 @@ unary_bounds! {
     log1p: Log1p, [2.0, 2.0], f64::ln_1p;
     tanh: Tanh, [4.0, 4.0], f64::tanh;
     logistic: Logistic, [3.0, 4.0], |x| 1.0 / (1.0 + (-x).exp());
-    erf: Erf, [7.0, 2.0], libm::erf;
-    erfc: Erfc, [8.0, 8.0], libm::erfc;
+    erf: Erf, [7.0, 1.0], libm::erf;
+    erfc: Erfc, [8.0, 1.0], libm::erfc;
     sin: Sin, [2.0, 2.0], f64::sin;
     cos: Cos, [2.0, 2.0], f64::cos;
     tan: Tan, [4.0, 4.0], f64::tan;

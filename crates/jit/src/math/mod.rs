@@ -21,6 +21,8 @@ pub(crate) fn unary(b: &mut Builder, op: UnaryOp, x: Vector) -> Vector {
         UnaryOp::Expm1 => exponential::expm1(x),
         UnaryOp::Tanh => exponential::tanh(x),
         UnaryOp::Logistic => x.constant(1.0) / (exponential::exp(-x) + 1.0),
+        UnaryOp::Erf if x.lane() == Lane::F64 => scalar::call(&scalar::ERF, x, x),
+        UnaryOp::Erfc if x.lane() == Lane::F64 => scalar::call(&scalar::ERFC, x, x),
         UnaryOp::Erf => error_function::erf(x),
         UnaryOp::Erfc => error_function::erfc(x),
         UnaryOp::Cbrt => scalar::call(&scalar::CBRT, x, x),

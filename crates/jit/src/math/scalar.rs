@@ -16,6 +16,8 @@ macro_rules! real_functions {
 
 real_functions! {
     CBRT(x, _) = libm::cbrt(x);
+    ERF(x, _) = libm::erf(x);
+    ERFC(x, _) = libm::erfc(x);
     SIN(x, _) = x.sin();
     COS(x, _) = x.cos();
     TAN(x, _) = x.tan();
