@@ -23,7 +23,7 @@ ENGINES = ("tf.function", "XLA", "xlarun")
 
 
 def fit(engine: str, count: int, epochs: int) -> tuple[float, float]:
-    """The seconds that `fit` takes, and its first loss. Later ones move by 3% with one rounding error."""
+    """The seconds that `fit` takes, and its last loss."""
     random = np.random.default_rng(0)
     labels = random.integers(10, size=count)
     images = random.random((count, 28, 28, 1), np.float32)
@@ -41,7 +41,7 @@ def fit(engine: str, count: int, epochs: int) -> tuple[float, float]:
     start = time.perf_counter()
     with xlarun.enable(all_functions=True) if engine == "xlarun" else contextlib.nullcontext():
         history = model.fit(images, labels, batch_size=128, epochs=epochs, validation_split=0.1, verbose=0)
-    return time.perf_counter() - start, history.history["loss"][0]
+    return time.perf_counter() - start, history.history["loss"][-1]
 
 
 def main() -> int:
