@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
-use crate::{BinaryOp, Elementwise, Label, Literal, Op, TensorType};
+use crate::{BinaryOp, Elementwise, Label, Literal, Op, Padding, TensorType};
 
 /// One result of an instruction. Values are numbered in order of definition.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,6 +93,14 @@ impl Computation {
             Op::Constant(literal) if literal.ty.elements() == 1 => Some(literal),
             _ => None,
         }
+    }
+
+    /// The tensor inside `value` and the border around it, if `value` only adds zeros at its ends.
+    pub fn zero_border(&self, value: Value) -> Option<(Value, &[Padding])> {
+        let Instruction { op: Op::Pad(border), operands, .. } = self.definition(value) else { return None };
+        let is_border = border.iter().all(|axis| axis.low >= 0 && axis.high >= 0 && axis.interior == 0);
+        (is_border && self.splat(operands[1])?.bytes.iter().all(|&byte| byte == 0))
+            .then_some((operands[0], border))
     }
 
     /// The op that the computation is, if it applies one commutative op to its two parameters.

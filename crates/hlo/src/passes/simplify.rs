@@ -120,21 +120,18 @@ fn before_transposes(b: &mut Builder, op: Elementwise, operands: &[Value]) -> Op
 /// Padding with zeros stays zero under a mask, so the mask is needed only inside it.
 fn mask_before_padding(b: &mut Builder, op: Elementwise, operands: &[Value]) -> Option<Value> {
     let (Elementwise::Binary(BinaryOp::Multiply), &[padded, mask]) = (op, operands) else { return None };
-    let (Op::Pad(padding), &[x, zero]) = (&b.definition(padded).op, &b.definition(padded).operands[..])
-    else {
-        return None;
-    };
-    let (padding, conversion) = (padding.clone(), b.definition(mask));
+    let ((x, padding), conversion) = (b.zero_border(padded)?, b.definition(mask));
     let is_mask = matches!(conversion.op, Op::Elementwise(Elementwise::Convert(_)))
         && b.dtype(conversion.operands[0]) == DType::Pred;
-    if !is_mask || b.splat(zero)?.bytes.iter().any(|&byte| byte != 0) {
+    if !is_mask {
         return None;
     }
-    let inside = padding.iter().zip(b.dims(x)).map(|(axis, dim)| {
-        let start = usize::try_from(axis.low).ok().filter(|_| axis.high >= 0 && axis.interior == 0)?;
-        Some(SliceAxis::range(start, start + dim))
-    });
-    let mask = b.push(Op::Slice(inside.collect::<Option<_>>()?), &[mask]);
+    let (padding, zero) = (padding.to_vec(), b.definition(padded).operands[1]);
+    let inside = padding
+        .iter()
+        .zip(b.dims(x))
+        .map(|(axis, dim)| SliceAxis::range(axis.low as usize, axis.low as usize + dim));
+    let mask = b.push(Op::Slice(inside.collect()), &[mask]);
     let masked = b.binary(BinaryOp::Multiply, x, mask);
     Some(b.pad(masked, zero, &padding))
 }

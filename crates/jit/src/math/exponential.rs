@@ -56,20 +56,15 @@ pub(super) fn scale<'f, 'a>(x: Term<'f, 'a>, n: Term<'f, 'a>) -> Term<'f, 'a> {
 }
 
 pub(super) fn exp<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {
-    let (n, r) = reduce(x.at_most(saturation(x)).at_least(-saturation(x)));
-    r.polynomial(&series(x, 1.0)).fma(r, 1.0).binary(Scale, n)
+    exp_of_sum(x, None)
 }
 
 /// `e^(x + rest)`, where `rest` is as small as a rounding error of `x`, or is anything if `x` saturates.
-pub(super) fn exp_of_sum<'f, 'a>(x: Term<'f, 'a>, rest: Term<'f, 'a>) -> Term<'f, 'a> {
-    let (n, r) = reduce(x.at_most(saturation(x)).at_least(-saturation(x)));
-    let r = r.except(x.abs().is(Compare::Lt, saturation(x)), r + rest);
+pub(super) fn exp_of_sum<'f, 'a>(x: Term<'f, 'a>, rest: Option<Term<'f, 'a>>) -> Term<'f, 'a> {
+    let saturation = by_precision(x, 105.0, 750.0);
+    let (n, r) = reduce(x.at_most(saturation).at_least(-saturation));
+    let r = rest.map_or(r, |rest| r.except(x.abs().is(Compare::Lt, saturation), r + rest));
     r.polynomial(&series(x, 1.0)).fma(r, 1.0).binary(Scale, n)
-}
-
-/// Beyond this, the exponential is zero or infinite.
-fn saturation(x: Term) -> f64 {
-    by_precision(x, 105.0, 750.0)
 }
 
 pub(super) fn expm1<'f, 'a>(x: Term<'f, 'a>) -> Term<'f, 'a> {

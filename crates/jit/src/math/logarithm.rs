@@ -115,7 +115,7 @@ fn magnitude_of_power<'f, 'a>(base: Term<'f, 'a>, y: Term<'f, 'a>) -> Term<'f, '
     }
     let (log, log_rest) = precise_log(base);
     let (product, rest) = exact_product(with_special_cases(base, log), y);
-    exponential::exp_of_sum(product, log_rest.fma(y, rest))
+    exponential::exp_of_sum(product, Some(log_rest.fma(y, rest)))
 }
 
 fn with_special_cases<'f, 'a>(x: Term<'f, 'a>, result: Term<'f, 'a>) -> Term<'f, 'a> {

@@ -14,8 +14,7 @@ use algorithm::Algorithm;
 use tiles::{Axis, pad_to};
 use transforms::{convolve, filter_gradient};
 use xlarun_hlo::{
-    BinaryOp, Builder, DType, Instruction, Literal, Op, Padding, Region, SliceAxis, UnaryOp, Value,
-    WindowAxis,
+    BinaryOp, Builder, DType, Instruction, Op, Padding, Region, SliceAxis, UnaryOp, Value, WindowAxis,
 };
 
 use crate::fusion::MAX_PIECES;
@@ -137,14 +136,9 @@ fn without_border(b: &mut Builder, x: Value, permutation: &[usize; 4]) -> (Value
         }
         _ => b.transpose(x, permutation),
     };
-    let Instruction { op, operands, .. } = b.definition(images);
-    match op {
-        Op::Pad(border)
-            if [border[0], border[3]] == [Padding::default(); 2]
-                && border.iter().all(|axis| axis.low >= 0 && axis.high >= 0 && axis.interior == 0)
-                && b.splat(operands[1]) == Some(&Literal::scalar(b.dtype(x), 0.0)) =>
-        {
-            (operands[0], std::array::from_fn(|axis| border[axis]))
+    match b.zero_border(images) {
+        Some((inside, border)) if [border[0], border[3]] == [Padding::default(); 2] => {
+            (inside, std::array::from_fn(|axis| border[axis]))
         }
         _ => (images, Default::default()),
     }
